@@ -1,0 +1,27 @@
+# A policy that is safe to attach to any service. Every key is described in docs/policy.md.
+version: 1
+
+client:
+  defaults:
+    # No unary call waits for ever. A shorter deadline from the caller wins, and streams are not cut.
+    timeout: 30s
+
+    # Assume that a call may not run twice, so retry only what a server refused before it started.
+    idempotent: false
+    retry: {max_attempts: 3}
+
+    # Stop calling a method for 5 s once half of its recent calls have failed.
+    circuit_breaker: {failure_rate: 50%, min_calls: 20, window: 10s, open_for: 5s}
+
+  # Then name what you know about each dependency:
+  #
+  # services:
+  #   shop.Catalog:
+  #     timeout: 1s
+  #     idempotent: true            # Safe to run twice, so UNAVAILABLE is retried.
+  #     concurrency: {limit: 40}    # If it hangs, at most 40 of your threads hang with it.
+
+server:
+  # Requests pass their deadline and attempt count on to the calls that they make, with no setting.
+  # This share of the time is kept back, so that a timeout further down returns as a reply.
+  deadline_margin: 5%

@@ -1,0 +1,136 @@
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import grpc
+
+from .._core.attempt import SUCCESS, Attempt, Reply
+from .._core.client_call import ClientCall
+from .._core.driver import Driver
+from .._core.refusals import Refusal
+from .._runtime.loop_scheduler import LoopScheduler
+from .._runtime.timer_thread import run_callback
+from .errors import AioStandIn
+from .invocation import Send
+
+# When a write fails because the server has ended the call, grpcio shows this until the real status arrives.
+_PLACEHOLDER_DETAILS = "Internal error from Core"
+_PLACEHOLDER_POLLS = (0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128)
+
+
+class AioDriver(Driver[Any]):
+    """Drives a call from grpcio's done-callbacks. A healthy call that is not hedged needs no task."""
+
+    _waiters: list[asyncio.Future[None]] | None = None
+    _callbacks: list[Callable[[], object]] | None = None
+    _tasks: set[asyncio.Task[None]] | None = None
+
+    def __init__(self, call: ClientCall, send: Send, scheduler: LoopScheduler) -> None:
+        super().__init__(call, scheduler)
+        self._send_attempt = send
+        self._loop = scheduler.loop
+
+    def next_change(self) -> asyncio.Future[None]:
+        waiter = self._loop.create_future()
+        self._waiters = [*(each for each in self._waiters or () if not each.done()), waiter]
+        return waiter
+
+    async def wait_for_outcome(self) -> Any:
+        while self.outcome is None:
+            await self.next_change()
+        return self.outcome
+
+    def when_over(self, callback: Callable[[], object]) -> None:
+        if self.outcome is not None:
+            callback()
+        else:
+            self._callbacks = [*(self._callbacks or ()), callback]
+
+    def report(self, attempt: Attempt, _: object = None) -> None:
+        if attempt not in self.call.running:
+            return
+        # A finished call answers without suspending, so its status is read here and now.
+        reading = self._read_reply(attempt.handle, patient=False)
+        try:
+            reading.send(None)
+        except StopIteration as finished:
+            reply = finished.value
+        else:
+            reading.close()
+            reply = None
+        if reply is None:
+            self._spawn(self._report_patiently(attempt))
+        elif reply.code is grpc.StatusCode.CANCELLED:
+            # grpcio cancels from its finalisers, which may run while one of our locks is held.
+            self.scheduler.call_soon(partial(self.attempt_ended, attempt, reply))
+        else:
+            self.attempt_ended(attempt, reply)
+
+    async def _report_patiently(self, attempt: Attempt) -> None:
+        reply = await self._read_reply(attempt.handle, patient=True)
+        assert reply is not None
+        self.attempt_ended(attempt, reply)
+
+    async def _read_reply(self, handle: Any, patient: bool) -> Reply | None:
+        try:
+            code = await handle.code()
+            if code is grpc.StatusCode.OK and self.call.request is None:
+                return SUCCESS
+            if code is grpc.StatusCode.INTERNAL and await handle.details() == _PLACEHOLDER_DETAILS:
+                if not patient:
+                    return None
+                code = await _real_code(handle)
+            has_headers = self.call.plan.streaming and bool(await handle.initial_metadata())
+            return Reply(code, await handle.trailing_metadata(), False, has_headers)
+        except Exception:
+            # An inner interceptor raised. Whoever awaits the call gets that exception from it.
+            return Reply(grpc.StatusCode.UNKNOWN, is_local=True)
+
+    async def _await_hedge(self, attempt: Attempt) -> None:
+        # grpcio raises some errors, such as bad metadata, only to whoever awaits the attempt itself.
+        try:
+            await attempt.handle
+        except grpc.aio.AioRpcError:
+            pass
+        except Exception as error:
+            self.end_early(error)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks = {*(self._tasks or ()), task}
+
+    def _send(self, attempt: Attempt) -> Any:
+        return self._send_attempt(attempt)
+
+    def _watch(self, attempt: Attempt) -> None:
+        attempt.handle.add_done_callback(partial(self.report, attempt))
+        if self.call.plan.hedge_after is not None:
+            self._spawn(self._await_hedge(attempt))
+
+    def _abort(self, handle: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            handle.cancel()
+
+    def _stand_in(self, cause: Refusal | BaseException | None) -> Any:
+        return AioStandIn(cause)
+
+    def _changed(self) -> None:
+        if self._waiters is not None and not self._loop.is_closed():
+            waiters, self._waiters = self._waiters, None
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+        if self._callbacks is not None and self.outcome is not None and not self._loop.is_closed():
+            callbacks, self._callbacks = self._callbacks, None
+            for callback in callbacks:
+                run_callback(callback)
+
+
+async def _real_code(handle: Any) -> Any:
+    for pause in _PLACEHOLDER_POLLS:
+        await asyncio.sleep(pause)
+        if await handle.details() != _PLACEHOLDER_DETAILS:
+            break
+    return await handle.code()

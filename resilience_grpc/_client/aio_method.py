@@ -1,0 +1,68 @@
+"""Starts one aio call. The wrapped channel and the standard interceptors both come here."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from .._core.client_call import ClientCall
+from .._core.wire import with_header
+from .._runtime.loop_scheduler import LoopScheduler
+from . import aio_call
+from .aio_driver import AioDriver
+from .aio_upload import AioUpload, Writes
+from .invocation import (
+    STREAM_STREAM,
+    STREAM_UNARY,
+    UNARY_STREAM,
+    UNARY_UNARY,
+    Attachment,
+    Shape,
+    frozen_request,
+    replay_log,
+    same_request,
+    sender,
+)
+
+_CALL_TYPES: dict[Shape, type[aio_call.AioCall]] = {
+    UNARY_UNARY: aio_call.UnaryUnaryCall,
+    UNARY_STREAM: aio_call.UnaryStreamCall,
+    STREAM_UNARY: aio_call.StreamUnaryCall,
+    STREAM_STREAM: aio_call.StreamStreamCall,
+}
+
+
+class AioMethod:
+    def __init__(
+        self, invoke: Callable[..., Any], attachment: Attachment, method: str | bytes, shape: Shape
+    ) -> None:
+        self._invoke = invoke
+        self._registry = attachment.registry
+        self._timers = attachment.threads.timers
+        self._route = attachment.route(method, shape)
+        self._shape = shape
+        self._call_type = _CALL_TYPES[shape]
+
+    def start(self, request: Any, timeout: float | None, metadata: Any, *options: Any) -> Any:
+        scheduler = LoopScheduler(asyncio.get_event_loop(), self._timers)
+        metadata = with_header(metadata, None)
+        call = ClientCall(self._registry.client_plan(self._route), timeout, monotonic())
+        writes = replay = None
+        if self._shape is UNARY_UNARY:
+            # grpc.aio reads the message after the call returns, so callers already leave it alone.
+            requests = same_request(request)
+        elif self._shape is UNARY_STREAM:
+            requests = frozen_request(request, call)
+        else:
+            if request is None:
+                request = writes = Writes()
+            replay = replay_log(call)
+            requests = same_request(request) if replay is None else AioUpload(request, replay)
+
+        driver = AioDriver(call, sender(self._invoke, call.plan, requests, metadata, *options), scheduler)
+        if replay is not None:
+            driver.replay = replay
+        if writes is not None:
+            driver.when_over(writes.end)
+        driver.start()
+        return self._call_type(driver, writes)

@@ -1,0 +1,84 @@
+"""What the caller passed, and what each attempt sends."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._core.attempt import Attempt
+from .._core.client_call import ClientCall
+from .._core.frozen import freeze
+from .._core.plans import ClientPlan
+from .._core.registry import Registry, Route
+from .._core.replay import ReplayLog
+from .._core.wire import with_header
+from .._runtime.threads import Threads
+
+Send = Callable[[Attempt], Any]
+Requests = Callable[[Attempt], Any]
+
+# Empty headers look just like a failure that has none, whose status follows within moments.
+EMPTY_HEADERS_GRACE = 0.025
+
+
+class Shape(NamedTuple):
+    streams_requests: bool
+    streams_responses: bool
+
+
+UNARY_UNARY = Shape(False, False)
+UNARY_STREAM = Shape(False, True)
+STREAM_UNARY = Shape(True, False)
+STREAM_STREAM = Shape(True, True)
+
+
+class Attachment(NamedTuple):
+    """What a wrapped channel or an interceptor knows of its `Resilience`."""
+
+    registry: Registry
+    threads: Threads
+    target: str | None
+
+    def route(self, method: str | bytes, shape: Shape) -> Route:
+        path = method.decode(errors="replace") if isinstance(method, bytes) else method
+        return Route(path, shape is not UNARY_UNARY, self.target)
+
+
+def sender(
+    invoke: Callable[..., Any],
+    plan: ClientPlan,
+    requests: Requests,
+    metadata: Any,
+    credentials: Any,
+    wait_for_ready: bool | None,
+    compression: Any,
+) -> Send:
+    """`invoke` has the signature of a grpcio multicallable."""
+    if wait_for_ready is None:
+        wait_for_ready = plan.wait_for_ready
+
+    def send(attempt: Attempt) -> Any:
+        return invoke(
+            requests(attempt),
+            timeout=attempt.timeout,
+            metadata=with_header(metadata, attempt.header),
+            credentials=credentials,
+            wait_for_ready=wait_for_ready,
+            compression=compression,
+        )
+
+    return send
+
+
+def same_request(request: Any) -> Requests:
+    return lambda attempt: request
+
+
+def frozen_request(request: Any, call: ClientCall) -> Requests:
+    """For a call that returns before it is over, after which the caller may change the message."""
+    frozen = freeze(request) if call.may_send_again or call.plan.limiter is not None else None
+    if frozen is None:
+        return same_request(request)
+    return lambda attempt: request if attempt.started_at == call.started_at else frozen.thaw()
+
+
+def replay_log(call: ClientCall) -> ReplayLog | None:
+    return ReplayLog(call.plan.replay_buffer, call.plan.replay_memory) if call.may_send_again else None

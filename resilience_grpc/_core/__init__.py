@@ -1,0 +1,1 @@
+"""Every decision about a call, with no I/O. Time and randomness come in as arguments."""

@@ -1,0 +1,40 @@
+"""What the core tells the outside about its decisions."""
+
+from contextvars import Context
+from typing import NamedTuple, Protocol
+
+from grpc import StatusCode
+
+from .._mechanisms.breaker import Transition
+from .wire import Metadata
+
+Attributes = dict[str, str | int | float | bool]
+
+
+class Event(NamedTuple):
+    name: str
+    at: float
+    attributes: Attributes
+
+
+class CallRecord(NamedTuple):
+    """A finished call on which a policy acted."""
+
+    side: str
+    method: str
+    target: str | None
+    started_at: float
+    ended_at: float
+    code: StatusCode
+    attempts: int
+    events: list[Event]
+    context: Context | None = None  # The caller's, where the call may end on another thread.
+    inbound_metadata: Metadata | None = None  # Only for finding the caller's trace.
+
+
+class Observer(Protocol):
+    """Called with no lock held. It must not raise."""
+
+    def call_ended(self, record: CallRecord) -> None: ...
+
+    def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None: ...

@@ -1,0 +1,28 @@
+"""A message as it was when first sent. Callers may reuse the object, and a retry must not see that."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+
+
+class Frozen(NamedTuple):
+    data: bytes
+    restore: Callable[[bytes], Any]
+
+    def thaw(self) -> Any:
+        return self.restore(self.data)
+
+
+def freeze(message: Any) -> Frozen | None:
+    """None for a message that cannot be copied."""
+    try:
+        if isinstance(message, Message):
+            return Frozen(message.SerializePartialToString(), type(message).FromString)
+        if isinstance(message, bytes):
+            return Frozen(message, bytes)
+        # Only these bytes, made here, are ever unpickled.
+        return Frozen(pickle.dumps(message), pickle.loads)
+    except Exception:
+        return None

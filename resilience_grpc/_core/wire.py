@@ -1,0 +1,126 @@
+"""The `x-resilience` header and trailer, and the standard fields beside it. See docs/wire-protocol.md."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from .._policy.values import PRIORITIES, Priority
+
+KEY = "x-resilience"
+PUSHBACK_KEY = "grpc-retry-pushback-ms"
+STOP = -1.0
+
+Metadata = Iterable[Any]
+Pairs = tuple[tuple[str, Any], ...]
+
+_MAX_LENGTH = 1024
+_MAX_DIGITS = 9
+# What each of these says on a request that is not a retry.
+_FOREIGN_ATTEMPT_KEYS = {"grpc-previous-rpc-attempts": 0, "x-envoy-attempt-count": 1}
+
+
+class Header(NamedTuple):
+    attempt: int = 1
+    sealed: bool = False
+    timeout: float | None = None
+    priority: Priority | None = None
+
+
+class Trailer(NamedTuple):
+    attempt: int | None = None  # None: the reply says nothing of the attempts made below.
+    sealed: bool = False
+    rejected: str | None = None
+    pushback: float | None = None  # Seconds to wait, or STOP.
+
+
+_NO_HEADER = Header()
+_NO_TRAILER = Trailer()
+
+
+def format_header(attempt: int, sealed: bool, timeout: float | None, priority: Priority) -> str:
+    value = f"attempt={attempt},sealed=1" if sealed else f"attempt={attempt}"
+    if timeout is not None:
+        value += f",timeout_ms={int(timeout * 1000)}"
+    if priority is not Priority.NORMAL:
+        value += f",priority={priority.name.lower()}"
+    return value
+
+
+def format_trailers(trailer: Trailer) -> Pairs:
+    value = f"attempt={trailer.attempt}"
+    if trailer.sealed:
+        value += ",sealed=1"
+    if trailer.rejected:
+        value += f",rejected={trailer.rejected}"
+    if trailer.pushback is None:
+        return ((KEY, value),)
+    milliseconds = -1 if trailer.pushback == STOP else math.ceil(trailer.pushback * 1000)
+    return ((KEY, value), (PUSHBACK_KEY, str(milliseconds)))
+
+
+def read_header(metadata: Metadata | None) -> Header:
+    ours, retried_by_another = None, False
+    for key, value in metadata or ():
+        if key == KEY:
+            ours = value
+        elif key in _FOREIGN_ATTEMPT_KEYS and (_integer(value) or 0) > _FOREIGN_ATTEMPT_KEYS[key]:
+            retried_by_another = True
+    if ours is None and not retried_by_another:
+        return _NO_HEADER
+    fields = _fields(ours)
+    milliseconds = _integer(fields.get("timeout_ms"))
+    return Header(
+        _integer(fields.get("attempt")) or 1,
+        retried_by_another or fields.get("sealed") == "1",
+        None if milliseconds is None else milliseconds / 1000,
+        PRIORITIES.get(fields.get("priority", "")),
+    )
+
+
+def read_trailer(metadata: Metadata | None) -> Trailer:
+    ours = pushback = None
+    for key, value in metadata or ():
+        if key == KEY:
+            ours = value
+        elif key == PUSHBACK_KEY:
+            # gRFC A6: a negative or unreadable value means "do not retry".
+            milliseconds = _integer(value)
+            pushback = STOP if milliseconds is None else milliseconds / 1000
+    if ours is None and pushback is None:
+        return _NO_TRAILER
+    fields = _fields(ours)
+    attempt = _integer(fields.get("attempt")) or None
+    return Trailer(attempt, fields.get("sealed") == "1", fields.get("rejected") or None, pushback)
+
+
+def with_header(metadata: Any, header: str | None) -> Any:
+    """A copy of the caller's metadata with ours in place of any that was forwarded."""
+    if metadata is None:
+        return None if header is None else ((KEY, header),)
+    pairs = [pair for pair in metadata if pair[0] != KEY]
+    if header is not None:
+        pairs.append((KEY, header))
+    # An inner interceptor may count on getting the list that the caller passed.
+    return pairs if isinstance(metadata, list) else tuple(pairs)
+
+
+def with_trailers(metadata: Metadata | None, ours: Pairs) -> Pairs:
+    """A handler's trailers with ours in place of any that it forwarded."""
+    replaced = (KEY, PUSHBACK_KEY) if len(ours) > 1 else (KEY,)
+    return (*(pair for pair in metadata or () if pair[0] not in replaced), *ours)
+
+
+def _fields(value: object) -> dict[str, str]:
+    if not isinstance(value, str) or len(value) > _MAX_LENGTH:
+        return {}
+    fields = {}
+    for field in value.split(","):
+        name, _, text = field.partition("=")
+        fields[name.strip()] = text.strip()
+    return fields
+
+
+def _integer(text: object) -> int | None:
+    if isinstance(text, str) and len(text) <= _MAX_DIGITS and text.isascii() and text.isdigit():
+        return int(text)
+    return None

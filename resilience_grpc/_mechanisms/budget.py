@@ -1,0 +1,30 @@
+import math
+import threading
+
+from .._policy.schema import RetryBudget
+from .rolling_window import RollingWindow
+
+_ROUNDING = 1e-9
+
+
+class Budget:
+    """Keeps retries and hedges within a share of recent first attempts, plus a reserve for quiet clients."""
+
+    def __init__(self, settings: RetryBudget) -> None:
+        self._lock = threading.Lock()
+        self._ratio = settings.ratio
+        self._reserve = math.ceil(settings.min_per_second * settings.window - _ROUNDING)
+        self._window = RollingWindow(settings.window)
+
+    def deposit(self, now: float) -> None:
+        with self._lock:
+            self._window.add(now, 1, 0)
+
+    def withdraw(self, now: float) -> bool:
+        with self._lock:
+            window = self._window
+            window.expire(now)
+            if window.marked + 1 > self._ratio * window.total + self._reserve + _ROUNDING:
+                return False
+            window.add(now, 0, 1)
+            return True

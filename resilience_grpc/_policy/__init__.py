@@ -1,0 +1,1 @@
+"""YAML text to validated, resolved policies."""

@@ -1,0 +1,115 @@
+"""Settings that are valid one by one and cannot hold together."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .levels import Level, S, Side
+from .problems import KeyPath, Problems, quote
+from .schema import ClientSettings, ServerSettings
+from .values import format_duration
+
+_SHAREABLE = ("retry_budget", "circuit_breaker", "concurrency")
+
+
+class Contradiction(NamedTuple):
+    keys: tuple[str, ...]  # Dotted. It is reported at the first of these that a level writes.
+    message: str
+
+
+def client_contradictions(settings: ClientSettings) -> Iterator[Contradiction]:
+    retry, hedge, breaker = settings.retry, settings.hedge, settings.circuit_breaker
+    if retry and hedge:
+        yield Contradiction(("hedge", "retry"), "retry and hedge cannot both be set at one level; keep one")
+    if hedge:
+        yield from _needs_idempotent(settings, "hedge")
+        yield from _at_most(settings, "hedge.after", "timeout")
+    if retry:
+        if retry.attempt_timeout:
+            yield from _needs_idempotent(settings, "retry.attempt_timeout")
+        yield from _at_most(settings, "retry.attempt_timeout", "timeout")
+        yield from _at_most(settings, "retry.backoff.initial", "retry.backoff.max")
+    if breaker:
+        yield from _at_most(settings, "circuit_breaker.open_for", "circuit_breaker.max_open_for")
+        if breaker.failure_rate is None and breaker.consecutive_failures is None:
+            yield Contradiction(
+                ("circuit_breaker.failure_rate", "circuit_breaker.consecutive_failures"),
+                "this breaker can never open: set failure_rate or consecutive_failures, or turn it off",
+            )
+    yield from _limit_contradictions(settings)
+
+
+def server_contradictions(settings: ServerSettings) -> Iterator[Contradiction]:
+    yield from _limit_contradictions(settings)
+
+
+def _limit_contradictions(settings: ClientSettings | ServerSettings) -> Iterator[Contradiction]:
+    concurrency = settings.concurrency
+    if concurrency is None:
+        return
+    if not concurrency.limit:
+        yield Contradiction(("concurrency.limit", "concurrency"), "concurrency needs a limit")
+    if "max_queue" in concurrency.model_fields_set and "max_wait" not in concurrency.model_fields_set:
+        yield Contradiction(
+            ("concurrency.max_queue", "concurrency.max_wait"), "max_queue has no effect without max_wait"
+        )
+
+
+def _needs_idempotent(settings: ClientSettings, key: str) -> Iterator[Contradiction]:
+    if not settings.idempotent:
+        yield Contradiction(
+            (key, "idempotent"),
+            f"{key} can run a call twice, so it needs 'idempotent: true'; set that, or turn it off here",
+        )
+
+
+def _at_most(settings: ClientSettings, key: str, bound_key: str) -> Iterator[Contradiction]:
+    value, bound = _lookup(settings, key), _lookup(settings, bound_key)
+    if isinstance(value, float) and bound is not None and value > bound:
+        yield Contradiction(
+            (key, bound_key),
+            f"{key} ({format_duration(value)}) is longer than {bound_key} ({format_duration(bound)})",
+        )
+
+
+def _lookup(settings: Any, key: str) -> Any:
+    for name in key.split("."):
+        settings = getattr(settings, name)
+    return settings
+
+
+def report_contradictions(
+    side: Side[S], rules: Callable[[S], Iterator[Contradiction]], faulty: set[KeyPath], problems: Problems
+) -> None:
+    found = [(level, each) for level in side.levels() for each in rules(level.settings)]
+    for level, (keys, message) in (*found, *_disagreeing_sharers(side)):
+        # A level that only inherits the contradiction has no place for it, and its parent reports it.
+        place = next(filter(None, map(level.place_of, keys)), None)
+        if place and not any(_is_faulty(level, key, faulty) for key in keys):
+            problems.add(place, message)
+
+
+def _is_faulty(level: Level[S] | None, key: str, faulty: set[KeyPath]) -> bool:
+    """A value that was dropped as a mistake must not come back as a second, false one."""
+    parts = key.split(".")
+    while level is not None:
+        if any((*level.path, *parts[:length]) in faulty for length in range(len(parts) + 1)):
+            return True
+        level = level.parent
+    return False
+
+
+def _disagreeing_sharers(side: Side[S]) -> Iterator[tuple[Level[S], Contradiction]]:
+    for mechanism in filter(type(side.defaults.settings).model_fields.__contains__, _SHAREABLE):
+        first_sharer = {
+            name: level for name, level in side.services.items() if level.shares_with_service(mechanism)
+        }
+        for (service, _), level in side.methods.items():
+            if not level.shares_with_service(mechanism):
+                continue
+            other = first_sharer.setdefault(service, level)
+            if vars(getattr(level.settings, mechanism)) != vars(getattr(other.settings, mechanism)):
+                message = (
+                    f"{mechanism} is shared ('per: service') with {quote(other.path[-1])}, whose settings "
+                    "differ; make them equal, or add 'per: method' here"
+                )
+                yield level, Contradiction((mechanism,), message)

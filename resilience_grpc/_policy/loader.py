@@ -1,0 +1,71 @@
+"""From a file or text to a `Policy`."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from .contradictions import client_contradictions, report_contradictions, server_contradictions
+from .levels import Side
+from .problems import START_OF_FILE, Problems, quote
+from .schema import ClientSettings, PolicyFile, ServerSettings
+from .validation import Document
+from .yaml_reader import MAX_BYTES, Mapping, read_yaml
+
+_SERVICE_NAME = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)
+_METHOD_NAME = re.compile(r"[\w-]+", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    file: PolicyFile
+    client: Side[ClientSettings]
+    server: Side[ServerSettings]
+
+
+def load_file(path: str | os.PathLike[str]) -> Policy:
+    name = os.fspath(path)
+    try:
+        with open(name, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Problems(name).fatal(START_OF_FILE, f"cannot read the file: {error.strerror}") from error
+    return load_text(data, name)
+
+
+def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
+    problems = Problems(name)
+    root = read_yaml(source, problems)
+    if root is None:
+        raise problems.fatal(START_OF_FILE, "the file is empty; the shortest policy is 'version: 1'")
+    if not isinstance(root, Mapping):
+        raise problems.fatal(START_OF_FILE, f"expected keys such as 'version: 1', not {quote(root)}")
+
+    document = Document(root, PolicyFile, problems)
+    data = document.data
+    if "version" not in data and ("version",) not in document.faulty:
+        problems.add(START_OF_FILE, "'version: 1' is missing")
+    client = Side("client", data.get("client", Mapping()), ClientSettings)
+    server = Side("server", data.get("server", Mapping()), ServerSettings)
+    report_contradictions(client, client_contradictions, document.faulty, problems)
+    report_contradictions(server, server_contradictions, document.faulty, problems)
+    for side in ("client", "server"):
+        _report_impossible_names(data.get(side, {}).get("services", Mapping()), problems)
+    problems.raise_if_any()
+    return Policy(PolicyFile.model_validate(data), client, server)
+
+
+def _report_impossible_names(services: Mapping, problems: Problems) -> None:
+    """A name that no call can have would silently match nothing."""
+    for service, written in services.items():
+        if not _SERVICE_NAME.fullmatch(service):
+            problems.add(
+                services.key_places[service],
+                f"{quote(service)} is not a service name such as 'package.Service'; methods go under "
+                "'methods', and settings for every service under 'defaults'",
+            )
+        methods = written.get("methods", Mapping())
+        for method in methods:
+            if not _METHOD_NAME.fullmatch(method):
+                problems.add(
+                    methods.key_places[method], f"{quote(method)} is not a method name such as 'GetBook'"
+                )

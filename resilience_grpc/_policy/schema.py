@@ -1,0 +1,159 @@
+"""The keys of a policy file, with their types and defaults.
+
+The same classes describe one level as written and a method's settings once the levels are merged.
+"""
+
+from typing import Annotated, Literal, TypeVar
+
+from grpc import StatusCode
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
+
+from . import values
+from .problems import quote
+from .values import (
+    Codes,
+    Count,
+    CountOrOff,
+    Duration,
+    DurationOrOff,
+    DurationOrZero,
+    Margin,
+    OptionalSwitch,
+    Percentile,
+    Priority,
+    Size,
+    Switch,
+)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def _mechanism(value: object) -> object:
+    if values.is_off(value):
+        return None
+    if not isinstance(value, dict):
+        raise ValueError(f"expected settings, {{}} for the defaults, or off, not {quote(value)}")
+    return value
+
+
+def _version(value: object) -> int:
+    if not isinstance(value, str) or value.strip() not in ("1", "1.0"):
+        raise ValueError(f"this release reads version 1, not {quote(value)}")
+    return 1
+
+
+_S = TypeVar("_S", bound=Section)
+Mechanism = Annotated[_S | None, BeforeValidator(_mechanism)]
+Per = Annotated[
+    Literal["method", "service"], PlainValidator(values.choice({"method": "method", "service": "service"}))
+]
+Attempts = Annotated[int, PlainValidator(values.whole_number(1, 100))]
+
+
+class Backoff(Section):
+    initial: DurationOrZero = 0.025
+    max: DurationOrZero = 1.0
+    multiplier: Annotated[float, PlainValidator(values.number(1, 100))] = 2.0
+
+
+class Retry(Section):
+    max_attempts: Attempts = 3
+    codes: Codes = frozenset({StatusCode.UNAVAILABLE})
+    backoff: Backoff = Backoff.model_construct()
+    attempt_timeout: DurationOrOff = None
+    replay_buffer: Size = 256 * 1024
+
+
+class Hedge(Section):
+    after: Annotated[float | Percentile, PlainValidator(values.delay_or_percentile)] = Percentile(0.95)
+    max_attempts: Attempts = 2
+    codes: Codes = frozenset({StatusCode.UNAVAILABLE})
+
+
+class RetryBudget(Section):
+    ratio: Annotated[float, PlainValidator(values.ratio(0, 100))] = 0.1
+    min_per_second: Annotated[float, PlainValidator(values.number(0, 1_000_000))] = 1.0
+    window: Duration = 10.0
+    per: Per = "service"
+
+
+class CircuitBreaker(Section):
+    failure_rate: Annotated[float | None, values.or_off(values.ratio(0.0001, 1))] = 0.5
+    min_calls: Count = 20
+    window: Duration = 10.0
+    consecutive_failures: CountOrOff = None
+    slow_call: DurationOrOff = None
+    codes: Codes = frozenset(
+        {
+            StatusCode.UNAVAILABLE,
+            StatusCode.INTERNAL,
+            StatusCode.UNKNOWN,
+            StatusCode.DATA_LOSS,
+            StatusCode.DEADLINE_EXCEEDED,
+        }
+    )
+    open_for: Duration = 5.0
+    max_open_for: DurationOrOff = None
+    probes: Annotated[int, PlainValidator(values.whole_number(1, 1000))] = 1
+    ramp_for: DurationOrOff = None
+    per: Per = "method"
+
+
+class Concurrency(Section):
+    # Required, but it may come from another level, so its absence is found after merging.
+    limit: Count = 0
+    max_wait: Annotated[float | None, values.or_off(values.duration_or_zero)] = None
+    max_queue: Count = 100
+    per: Per = "service"
+
+
+class ServerConcurrency(Concurrency):
+    per: Per = "method"
+
+
+class ClientSettings(Section):
+    timeout: DurationOrOff = None
+    idempotent: OptionalSwitch = None
+    wait_for_ready: OptionalSwitch = None
+    retry: Mechanism[Retry] = None
+    hedge: Mechanism[Hedge] = None
+    retry_budget: Mechanism[RetryBudget] = RetryBudget.model_construct()
+    circuit_breaker: Mechanism[CircuitBreaker] = None
+    concurrency: Mechanism[Concurrency] = None
+
+
+class ServerSettings(Section):
+    timeout: DurationOrOff = None
+    min_time_remaining: DurationOrOff = None
+    priority: Annotated[Priority, PlainValidator(values.choice(values.PRIORITIES))] = Priority.NORMAL
+    trust_priority: OptionalSwitch = None
+    concurrency: Mechanism[ServerConcurrency] = None
+
+
+class ClientService(ClientSettings):
+    methods: dict[str, ClientSettings] = {}
+
+
+class ServerService(ServerSettings):
+    methods: dict[str, ServerSettings] = {}
+
+
+class Client(Section):
+    defaults: ClientSettings = ClientSettings.model_construct()
+    services: dict[str, ClientService] = {}
+    replay_memory: Size = 64 * 1024 * 1024
+
+
+class Server(Section):
+    defaults: ServerSettings = ServerSettings.model_construct()
+    services: dict[str, ServerService] = {}
+    deadline_margin: Annotated[Margin, PlainValidator(values.margin)] = Margin(0.05, 0.005)
+    trust_priority: Switch = False
+
+
+class PolicyFile(Section):
+    version: Annotated[int, PlainValidator(_version)] = 1
+    client: Client = Client.model_construct()
+    server: Server = Server.model_construct()

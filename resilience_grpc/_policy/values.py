@@ -1,0 +1,217 @@
+"""The types of single values: durations, ratios, counts, sizes, status codes and switches."""
+
+import re
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Annotated, Any, NamedTuple
+
+from grpc import StatusCode
+from pydantic import BeforeValidator, PlainValidator
+
+from .problems import quote, suggestion
+
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?"
+_MAX_CHARACTERS = 64
+_LONGEST_DURATION = 365 * 86400.0
+_SECONDS_IN = {
+    name: seconds
+    for seconds, names in {
+        1e-6: "us \N{MICRO SIGN}s \N{GREEK SMALL LETTER MU}s microsecond microseconds",
+        1e-3: "ms msec millisecond milliseconds",
+        1.0: "s sec secs second seconds",
+        60.0: "m min mins minute minutes",
+        3600.0: "h hr hour hours",
+        86400.0: "d day days",
+    }.items()
+    for name in names.split()
+}
+_BYTES_IN = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
+_AMOUNT = re.compile(rf"({_NUMBER})\s*([^\W\d_]+)\s*")
+_TRUE = frozenset({"true", "yes", "on"})
+_FALSE = frozenset({"false", "no", "off"})
+_CODES = {name: code for code in StatusCode for name in (code.name, str(code.value[0]))}
+
+
+class Priority(IntEnum):
+    SHEDDABLE = 0
+    NORMAL = 1
+    CRITICAL = 2
+
+
+PRIORITIES = {level.name.lower(): level for level in Priority}
+
+
+class Percentile(NamedTuple):
+    fraction: float
+
+
+class Margin(NamedTuple):
+    """How much of its remaining time a hop keeps back: a share of it, and never less than `seconds`."""
+
+    share: float
+    seconds: float
+
+
+def _text(value: object, expected: str) -> str:
+    if not isinstance(value, str) or len(value) > _MAX_CHARACTERS:
+        raise _not_a(expected, value)
+    return value.strip().lower()
+
+
+def _not_a(expected: str, value: object) -> ValueError:
+    return ValueError(f"expected {expected}, not {quote(value)}")
+
+
+def _is_word(value: object, words: frozenset[str]) -> bool:
+    return isinstance(value, str) and value.strip().lower() in words
+
+
+def is_off(value: object) -> bool:
+    # YAML 1.1 tools rewrite `off` as `false`.
+    return _is_word(value, _FALSE)
+
+
+def is_on(value: object) -> bool:
+    return _is_word(value, _TRUE)
+
+
+def _amount(value: object, units: dict[str, Any], expected: str) -> float:
+    text = _text(value, expected)
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(f"{quote(value)} needs a unit: write {expected}")
+    total, position = 0.0, 0
+    while (part := _AMOUNT.match(text, position)) and part[2] in units:
+        total += float(part[1]) * units[part[2]]
+        position = part.end()
+    if not text or position < len(text):
+        raise _not_a(expected, value)
+    return total
+
+
+def duration_or_zero(value: object) -> float:
+    seconds = _amount(value, _SECONDS_IN, "a duration such as 250ms, 1.5s or 1m30s")
+    if seconds > _LONGEST_DURATION:
+        raise ValueError(f"{quote(value)} is longer than the limit of 365 days")
+    return seconds
+
+
+def duration(value: object) -> float:
+    seconds = duration_or_zero(value)
+    if seconds < 1e-6:
+        raise _not_a("a duration above zero", value)
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    return f"{seconds * 1000:g}ms" if seconds < 1 else f"{seconds:g}s"
+
+
+def size(value: object) -> int:
+    amount = _amount(value, _BYTES_IN, "a size such as 256KiB or 4MB")
+    if amount > 1 << 40:
+        raise ValueError(f"{quote(value)} is larger than the limit of 1024GiB")
+    return int(amount)
+
+
+def ratio(lowest: float, highest: float) -> Callable[[object], float]:
+    expected = f"a ratio from {lowest * 100:g}% to {highest * 100:g}%, such as 10% or 0.1"
+
+    def parse(value: object) -> float:
+        match = re.fullmatch(rf"({_NUMBER})\s*(%?)", _text(value, expected))
+        if match is None:
+            raise _not_a(expected, value)
+        share = float(match[1]) / (100 if match[2] else 1)
+        if share > 1 and not match[2]:
+            raise ValueError(f"{quote(value)} is ambiguous as a ratio: write a percentage, such as 10%")
+        if not lowest <= share <= highest:
+            raise _not_a(expected, value)
+        return share
+
+    return parse
+
+
+def number(lowest: float, highest: float) -> Callable[[object], float]:
+    expected = f"a number from {lowest:g} to {highest:,.0f}"
+
+    def parse(value: object) -> float:
+        text = _text(value, expected).replace("_", "").removeprefix("+")
+        if not (re.fullmatch(_NUMBER, text) and lowest <= float(text) <= highest):
+            raise _not_a(expected, value)
+        return float(text)
+
+    return parse
+
+
+def whole_number(lowest: int, highest: int) -> Callable[[object], int]:
+    expected = f"a whole number from {lowest} to {highest:,}"
+
+    def parse(value: object) -> int:
+        # `1.000` is a thousand in much of the world, so only `1.0` passes as whole.
+        match = re.fullmatch(r"\+?([0-9]+)(?:\.0)?", _text(value, expected).replace("_", ""))
+        if match is None or not lowest <= int(match[1]) <= highest:
+            raise _not_a(expected, value)
+        return int(match[1])
+
+    return parse
+
+
+def switch(value: object) -> bool:
+    if not (is_on(value) or is_off(value)):
+        raise _not_a("true or false", value)
+    return is_on(value)
+
+
+def choice(options: dict[str, Any]) -> Callable[[object], Any]:
+    def parse(value: object) -> Any:
+        text = _text(value, " or ".join(options))
+        if text not in options:
+            raise ValueError(f"unknown value {quote(value)}; {suggestion(text, options)}")
+        return options[text]
+
+    return parse
+
+
+def error_code(value: object) -> StatusCode:
+    name = re.sub(r"[\s-]", "_", _text(value, "a status code")).upper()
+    if name not in _CODES:
+        errors = (code.name for code in StatusCode if code is not StatusCode.OK)
+        raise ValueError(f"unknown status code {quote(value)}; {suggestion(name, errors)}")
+    if _CODES[name] is StatusCode.OK:
+        raise ValueError("OK is not an error code")
+    return _CODES[name]
+
+
+def delay_or_percentile(value: object) -> float | Percentile:
+    text = _text(value, "a duration such as 50ms, or a percentile such as p95")
+    if not text.startswith("p"):
+        return duration_or_zero(value)
+    if not re.fullmatch(r"p[5-9][0-9](\.[0-9]{1,2})?", text):
+        raise _not_a("a percentile from p50 to p99.99", value)
+    return Percentile(float(text[1:]) / 100)
+
+
+def margin(value: object) -> Margin:
+    if is_off(value):
+        return Margin(0.0, 0.0)
+    if _AMOUNT.match(_text(value, "a ratio such as 5% or a duration such as 10ms")):
+        return Margin(0.0, duration_or_zero(value))
+    return Margin(ratio(0, 0.5)(value), 0.005)
+
+
+def or_off(parse: Callable[[object], Any]) -> PlainValidator:
+    return PlainValidator(lambda value: None if is_off(value) else parse(value))
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Duration = Annotated[float, PlainValidator(duration)]
+DurationOrZero = Annotated[float, PlainValidator(duration_or_zero)]
+DurationOrOff = Annotated[float | None, or_off(duration)]
+Size = Annotated[int, PlainValidator(size)]
+Count = Annotated[int, PlainValidator(whole_number(1, 1_000_000))]
+CountOrOff = Annotated[int | None, or_off(whole_number(1, 1_000_000))]
+Switch = Annotated[bool, PlainValidator(switch)]
+OptionalSwitch = Annotated[bool | None, PlainValidator(switch)]
+Codes = Annotated[frozenset[Annotated[StatusCode, PlainValidator(error_code)]], BeforeValidator(_as_list)]

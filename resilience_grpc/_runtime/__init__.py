@@ -1,0 +1,1 @@
+"""Real clocks: how threads and event loops wait."""

@@ -1,0 +1,107 @@
+import heapq
+import itertools
+import logging
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+_log = logging.getLogger("resilience_grpc")
+_SWEEP_AT_LEAST = 1024
+
+
+class _Timer:
+    __slots__ = ("callback", "due")
+
+    def __init__(self, due: float, callback: Callable[[], object]) -> None:
+        self.due = due
+        self.callback: Callable[[], object] | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+_Inbox = SimpleQueue[_Timer | None]
+
+
+class TimerThread:
+    """A scheduler on one daemon thread, started by its first use. Callbacks must not block."""
+
+    now = staticmethod(time.monotonic)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.reset()
+
+    def reset(self) -> None:
+        """For a forked child, which has no such thread and must not run its parent's timers."""
+        # Both are re-entrant, because a finaliser may schedule work at any point.
+        self._lock = threading.RLock()
+        self._inbox: _Inbox | None = None
+        self._thread: threading.Thread | None = None
+
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def call_later(self, delay: float, callback: Callable[[], object]) -> _Timer:
+        timer = _Timer(time.monotonic() + delay, callback)
+        with self._lock:
+            (self._inbox or self._start()).put(timer)
+        return timer
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self.call_later(0.0, callback)
+
+    def close(self) -> None:
+        """The thread ends after its last timer. Later use starts another."""
+        with self._lock:
+            inbox, self._inbox = self._inbox, None
+            if inbox is not None:
+                inbox.put(None)
+
+    def _start(self) -> _Inbox:
+        inbox = self._inbox = _Inbox()
+        if not sys.is_finalizing():
+            self._thread = threading.Thread(target=_run, args=(inbox,), name=self._name, daemon=True)
+            self._thread.start()
+            weakref.finalize(self, inbox.put, None).atexit = False
+        return inbox
+
+
+def _run(inbox: _Inbox) -> None:
+    heap: list[tuple[float, int, _Timer]] = []
+    order = itertools.count()
+    sweep_at = _SWEEP_AT_LEAST
+    is_open = True
+    while True:
+        while heap and (heap[0][2].callback is None or heap[0][0] <= time.monotonic()):
+            _fire(heapq.heappop(heap)[2])
+        if not (is_open or heap):
+            return
+        try:
+            timer = inbox.get(timeout=max(0.0, heap[0][0] - time.monotonic()) if heap else None)
+        except Empty:
+            continue
+        if timer is None:
+            is_open = False
+            continue
+        heapq.heappush(heap, (timer.due, next(order), timer))
+        if len(heap) >= sweep_at:
+            heap = sorted(entry for entry in heap if entry[2].callback is not None)
+            sweep_at = max(_SWEEP_AT_LEAST, 2 * len(heap))
+
+
+def _fire(timer: _Timer) -> None:
+    callback, timer.callback = timer.callback, None
+    if callback is not None:
+        run_callback(callback)
+
+
+def run_callback(callback: Callable[[], object]) -> None:
+    """One callback's mistake must not cost the others their turn."""
+    try:
+        callback()
+    except Exception:
+        _log.exception("A callback raised")

@@ -1,0 +1,56 @@
+"""An aio server's contexts send the status at the moment of `abort`, so our trailers must go in there."""
+
+from typing import Any
+
+from .._core.server_call import ServerCall
+
+
+class _Proxy:
+    def __init__(self, context: Any, call: ServerCall) -> None:
+        self._context = context
+        self._call = call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def _with_ours(self, trailers: Any) -> Any:
+        return self._call.trailers(trailers or self.trailing_metadata(), failed=True)
+
+
+class AsyncContext(_Proxy):
+    async def abort(self, code: Any, details: str = "", trailing_metadata: Any = ()) -> None:
+        await self._context.abort(code, details, self._with_ours(trailing_metadata))
+
+    async def abort_with_status(self, status: Any) -> None:
+        await self.abort(status.code, status.details, status.trailing_metadata)
+
+    async def write(self, message: Any) -> None:
+        self._call.request.start_fresh_count()
+        await self._context.write(message)
+
+
+class ThreadContext(_Proxy):
+    """For a sync handler. grpcio's context for those cannot be asked what the handler has set."""
+
+    _code: Any = None
+    _trailers: Any = ()
+
+    def code(self) -> Any:
+        return self._code
+
+    def set_code(self, code: Any) -> None:
+        self._context.set_code(code)
+        self._code = code
+
+    def trailing_metadata(self) -> Any:
+        return self._trailers
+
+    def set_trailing_metadata(self, metadata: Any) -> None:
+        self._context.set_trailing_metadata(metadata)
+        self._trailers = metadata
+
+    def abort(self, code: Any, details: str = "", trailing_metadata: Any = ()) -> None:
+        self._code = code
+        # A refusal's trailers are complete as they are.
+        trailers = self._trailers if self._call.refusal else self._with_ours(trailing_metadata)
+        self._context.abort(code, details, trailers)

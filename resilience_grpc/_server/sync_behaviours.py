@@ -1,0 +1,102 @@
+"""Runs a sync handler under its `ServerCall`, in a sync server or in an aio one.
+
+The interceptor has admitted the call and arranged for `abandon` at the end of the RPC.
+"""
+
+from collections.abc import Callable, Iterator
+from contextvars import Context, copy_context
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from .._core.request import current_request
+from .._core.server_call import REFUSAL_CODE, ServerCall
+from .handlers import Behaviour, add_trailers, has_failed, kept_status
+
+_END = object()
+
+
+def refuse(call: ServerCall, context: Any) -> None:
+    details, trailers = call.answer_refusal(monotonic())
+    context.set_trailing_metadata(trailers)
+    context.abort(REFUSAL_CODE, details)
+
+
+def run_unary(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
+    _start(call, context)
+    token = current_request.set(call.request)
+    try:
+        response = _step(call, context, behaviour, request, context)
+    finally:
+        current_request.reset(token)
+    _end(call, context)
+    return response
+
+
+def run_stream(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Iterator[Any]:
+    _start(call, context)
+    scope = _scope(call)
+    return _responses(call, context, scope, _step(call, context, scope.run, behaviour, request, context))
+
+
+def run_non_blocking(
+    call: ServerCall, behaviour: Behaviour, request: Any, context: Any, send: Callable[[Any], None]
+) -> None:
+    """For handlers that return at once and send later, like the stock health `Watch`."""
+
+    def send_response(response: Any) -> None:
+        if response is None:
+            _end(call, context)
+        call.request.start_fresh_count()
+        send(response)
+
+    _start(call, context)
+    _step(call, context, _scope(call).run, behaviour, request, context, send_response)
+
+
+def _scope(call: ServerCall) -> Context:
+    # One context for all of a generator's steps, so that `with detached()` can span a yield.
+    scope = copy_context()
+    scope.run(current_request.set, call.request)
+    return scope
+
+
+def _responses(call: ServerCall, context: Any, scope: Context, responses: Any) -> Iterator[Any]:
+    try:
+        while (response := _step(call, context, scope.run, next, responses, _END)) is not _END:
+            if response is None:  # To grpcio, this too ends a stream.
+                break
+            call.request.start_fresh_count()
+            yield response
+        _end(call, context)
+    finally:
+        if hasattr(responses, "close"):
+            scope.run(responses.close)
+
+
+def _start(call: ServerCall, context: Any) -> None:
+    if not call.start(context.time_remaining(), monotonic()):
+        refuse(call, context)
+
+
+def _step(call: ServerCall, context: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Runs the user's code. The permit is held until it returns, even if the RPC ends first."""
+    if not call.enter_thread():
+        context.abort(grpc.StatusCode.CANCELLED, "The call has ended")
+    try:
+        return function(*arguments)
+    except Exception as error:
+        call.finish(monotonic())
+        add_trailers(call, context, failed=True)
+        if status := kept_status(error, context):
+            context.abort(*status)
+        raise
+    finally:
+        call.leave_thread(monotonic())
+
+
+def _end(call: ServerCall, context: Any) -> None:
+    # Before the status goes out, so that the caller's next call finds the permit free.
+    call.finish(monotonic())
+    add_trailers(call, context, has_failed(context))

@@ -1,0 +1,57 @@
+import threading
+from contextvars import ContextVar
+from functools import partial
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from .._core.registry import Registry
+from .._core.server_call import ServerCall
+from .._runtime.waiting import wait_on_thread
+from .handlers import Behaviour, arrive, refusing_handler, rewrap
+from .sync_behaviours import refuse, run_non_blocking, run_stream, run_unary
+
+# grpcio runs the interceptors and the handler of an RPC in one context, where the executor finds this.
+arriving_call: ContextVar[ServerCall] = ContextVar("resilience_arriving_call")
+
+
+class SyncServerInterceptor(grpc.ServerInterceptor):
+    """Takes no permit itself: it runs before grpcio has decided whether the handler will ever be queued."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        handler = continuation(handler_call_details)
+        if handler is None:
+            return None
+        call = arrive(self._registry, handler, handler_call_details)
+        arriving_call.set(call)
+        call.screen()
+        if call.refusal is not None:
+            return refusing_handler(lambda _, context: refuse(call, context))
+        return rewrap(handler, call, _wrap)
+
+
+def _wrap(call: ServerCall, behaviour: Behaviour, streams_responses: bool) -> Behaviour:
+    run = run_stream if streams_responses else run_unary
+
+    def handle(request: Any, context: Any, send: Any = None) -> Any:
+        if not call.is_admitted:  # The server has some other executor.
+            while (ticket := call.admit(monotonic())) is not None:
+                wait_on_thread(ticket, threading.Event())
+        if not context.add_callback(partial(_abandon, call)):
+            _abandon(call)
+        if send is not None:
+            return run_non_blocking(call, behaviour, request, context, send)
+        return run(call, behaviour, request, context)
+
+    for option in ("experimental_non_blocking", "experimental_thread_pool"):
+        if hasattr(behaviour, option):
+            setattr(handle, option, getattr(behaviour, option))
+    return handle
+
+
+def _abandon(call: ServerCall) -> None:
+    call.abandon(monotonic())

@@ -1,0 +1,1 @@
+"""Where decisions become spans and log lines."""

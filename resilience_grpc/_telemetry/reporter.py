@@ -1,0 +1,91 @@
+"""Turns the core's records into spans and log lines."""
+
+import contextlib
+import logging
+import time
+
+from grpc import StatusCode
+from opentelemetry import context, propagate, trace
+
+from .._core.events import Attributes, CallRecord
+from .._mechanisms.breaker import State, Transition
+
+_log = logging.getLogger("resilience_grpc")
+
+_STANDARD_NAMES = {"code": "rpc.status_code"}
+
+
+class Reporter:
+    def __init__(self, tracer_provider: trace.TracerProvider | None) -> None:
+        self._tracer = trace.get_tracer("resilience_grpc", tracer_provider=tracer_provider)
+        self._has_failed = False
+
+    def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
+        subject = repr(name) if target is None else f"{name!r} at {target!r}"
+        with contextlib.suppress(Exception):  # A broken log handler must not fail the call.
+            if transition.state is State.OPEN:
+                _log.warning(
+                    "Circuit breaker for %s opened for %.3gs (%s)",
+                    subject,
+                    transition.open_for,
+                    transition.cause,
+                )
+            elif transition.state is State.HALF_OPEN:
+                _log.info("Circuit breaker for %s is half-open", subject)
+            else:
+                _log.info("Circuit breaker for %s closed", subject)
+
+    def call_ended(self, record: CallRecord) -> None:
+        try:
+            self._write_span(record)
+        except Exception:
+            if not self._has_failed:
+                self._has_failed = True
+                _log.exception("Recording a span failed; later failures will not be logged")
+
+    def _write_span(self, record: CallRecord) -> None:
+        # The span is written whole at the end, because only then is it known that the call needs one.
+        clock_offset = time.time_ns() - time.monotonic_ns()
+
+        def timestamp(at: float) -> int:
+            return int(at * 1e9) + clock_offset
+
+        span = self._tracer.start_span(
+            f"resilience {record.method}",
+            _parent(record),
+            attributes=_span_attributes(record),
+            start_time=timestamp(record.started_at),
+        )
+        if span.is_recording():
+            for name, at, attributes in record.events:
+                named = {
+                    _STANDARD_NAMES.get(key, f"resilience.{key}"): value for key, value in attributes.items()
+                }
+                span.add_event(f"resilience.{name}", named, timestamp(at))
+            if record.code is not StatusCode.OK:
+                span.set_status(trace.StatusCode.ERROR)
+        span.end(timestamp(record.ended_at))
+
+
+def _parent(record: CallRecord) -> context.Context:
+    if record.context is not None:
+        return record.context.copy().run(context.get_current)
+    if record.inbound_metadata and not trace.get_current_span().get_span_context().is_valid:
+        # A refusal takes the place of any tracing interceptor further in.
+        return propagate.extract(dict(record.inbound_metadata))
+    return context.get_current()
+
+
+def _span_attributes(record: CallRecord) -> Attributes:
+    attributes: Attributes = {
+        "rpc.system.name": "grpc",
+        "rpc.method": record.method,
+        "rpc.status_code": record.code.name,
+        "resilience.side": record.side,
+        "resilience.attempts": record.attempts,
+    }
+    if record.code is not StatusCode.OK:
+        attributes["error.type"] = record.code.name
+    if record.target is not None:
+        attributes["resilience.target"] = record.target
+    return attributes
