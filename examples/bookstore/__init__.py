@@ -1,0 +1,1 @@
+"""A bookstore of five gRPC services. See docs/bookstore.md."""

@@ -1,0 +1,54 @@
+# The whole bookstore. Every process loads this file and uses the parts that concern it.
+#
+#   shoppers -> Storefront -> Checkout -> Inventory, Payment
+#               Storefront -> Inventory, Recommendations
+version: 1
+
+client:
+  defaults:
+    # For the whole call, with all its attempts. A shorter deadline inherited from the request wins.
+    timeout: 1s
+
+    # Every layer may retry, but they share one count: a request tries a failing service 4 times in all.
+    retry: {max_attempts: 4, backoff: {initial: 10ms, max: 100ms}}
+
+    # Over time, retries add a tenth to the traffic, plus a reserve for quiet callers.
+    retry_budget: {ratio: 10%, min_per_second: 2}
+
+  services:
+    # These two have no breaker. They fail when a service behind them does, and its breaker is the one
+    # that knows when to stop.
+    bookstore.Storefront:
+      timeout: 5s
+      idempotent: true   # An order carries an id, and checkout charges an id once.
+
+    bookstore.Checkout:
+      timeout: 4s
+      idempotent: true
+
+    bookstore.Inventory:
+      idempotent: true
+      # The run of failures catches an outage at once, and the rate catches a service that is only flaky.
+      circuit_breaker: {consecutive_failures: 7, failure_rate: 50%, min_calls: 20, open_for: 2s}
+
+    bookstore.Payment:
+      timeout: 2s
+      circuit_breaker: {consecutive_failures: 5, open_for: 10s}
+      methods:
+        # A failed charge may still have taken the money, so it is retried only if it never started.
+        Charge: {idempotent: false}
+
+    bookstore.Recommendations:
+      idempotent: true
+      retry: off   # A page can do without them.
+      # The bulkhead. However slow this service gets, it holds at most 4 of the storefront's 16 threads.
+      concurrency: {limit: 4}
+
+server:
+  services:
+    bookstore.Checkout:
+      methods:
+        PlaceOrder:
+          priority: critical
+          concurrency: {limit: 50}
+          min_time_remaining: 20ms   # Do not start an order that has no time to finish.
