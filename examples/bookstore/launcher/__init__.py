@@ -1,0 +1,1 @@
+"""Runs the services as processes, and breaks and observes them. An application needs none of this."""

@@ -1,0 +1,87 @@
+"""What the policies are compared with: every caller retries on its own, and the library takes no part."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Self
+
+import grpc
+
+ATTEMPTS = 4
+_BACKOFF_SECONDS = 0.01
+
+
+class PlainRetries:
+    """Has the methods of `Resilience` that the servers use, so that the same code runs with either."""
+
+    def intercept_channel(self, channel: grpc.Channel | grpc.aio.Channel) -> "_RetryingChannel":
+        return _RetryingChannel(channel)
+
+    def executor(self, max_workers: int) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(max_workers)
+
+    def server_interceptor(self) -> grpc.ServerInterceptor:
+        return _PassThrough()
+
+    def aio_server_interceptor(self) -> grpc.aio.ServerInterceptor:
+        return _AioPassThrough()
+
+    def close(self) -> None:
+        pass
+
+
+class _RetryingChannel:
+    """As much of a channel as the bookstore's stubs use."""
+
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+
+    def unary_unary(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        retry = _retry_aio if isinstance(self._channel, grpc.aio.Channel) else _retry
+        return partial(retry, self._channel.unary_unary(*args, **kwargs))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._channel.close()
+
+
+def _retry(send: Callable[..., Any], request: Any, **options: Any) -> Any:
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return send(request, **options)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.UNAVAILABLE:
+                raise
+        time.sleep(_BACKOFF_SECONDS)
+    return send(request, **options)
+
+
+async def _retry_aio(send: Callable[..., Awaitable[Any]], request: Any, **options: Any) -> Any:
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return await send(request, **options)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.UNAVAILABLE:
+                raise
+        await asyncio.sleep(_BACKOFF_SECONDS)
+    return await send(request, **options)
+
+
+class _PassThrough(grpc.ServerInterceptor):
+    def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        return continuation(handler_call_details)
+
+
+class _AioPassThrough(grpc.aio.ServerInterceptor):
+    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        return await continuation(handler_call_details)

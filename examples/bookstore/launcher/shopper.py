@@ -1,0 +1,56 @@
+import random
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import grpc
+from opentelemetry.trace import StatusCode, TracerProvider
+
+from ..services.catalog import BOOKS
+from ..stubs.bookstore_pb2 import BookRequest, Order
+from ..stubs.bookstore_pb2_grpc import StorefrontStub
+
+_PATIENCE_SECONDS = 20.0
+
+
+class Outcome(NamedTuple):
+    code: grpc.StatusCode
+    reply: Any
+    seconds: float
+    trace_id: int
+
+    @property
+    def ok(self) -> bool:
+        return self.code is grpc.StatusCode.OK
+
+
+class Shopper:
+    """The first of the three calling layers. Each visit is timed, and starts a trace."""
+
+    def __init__(self, storefront: grpc.Channel, tracing: TracerProvider) -> None:
+        self._storefront = StorefrontStub(storefront)
+        self._tracer = tracing.get_tracer(__name__)
+
+    def place_order(self, order: Order | None = None) -> Outcome:
+        if order is None:
+            order = Order(id=str(uuid.uuid4()), book_id=_any_book(), quantity=1)
+        return self._visit("place an order", self._storefront.PlaceOrder, order)
+
+    def view_page(self, book_id: str | None = None) -> Outcome:
+        request = BookRequest(book_id=book_id or _any_book())
+        return self._visit("view a page", self._storefront.GetPage, request)
+
+    def _visit(self, name: str, method: Callable[..., Any], request: object) -> Outcome:
+        with self._tracer.start_as_current_span(name) as span:
+            started_at = time.perf_counter()
+            try:
+                code, reply = grpc.StatusCode.OK, method(request, timeout=_PATIENCE_SECONDS)
+            except grpc.RpcError as error:
+                code, reply = error.code(), None
+                span.set_status(StatusCode.ERROR)
+            return Outcome(code, reply, time.perf_counter() - started_at, span.get_span_context().trace_id)
+
+
+def _any_book() -> str:
+    return random.choice(list(BOOKS))
