@@ -1,0 +1,1 @@
+"""Breaks the bookstore with and without its policies, and prints what it measured."""
