@@ -13,7 +13,7 @@ from .._core.refusals import Refusal
 from .._runtime.loop_scheduler import LoopScheduler
 from .._runtime.timer_thread import run_callback
 from .errors import AioStandIn
-from .invocation import Send
+from .invocation import LOCAL_FAULTS, Send
 
 # When a write fails because the server has ended the call, grpcio shows this until the real status arrives.
 _PLACEHOLDER_DETAILS = "Internal error from Core"
@@ -83,7 +83,8 @@ class AioDriver(Driver[Any]):
                     return None
                 code = await _real_code(handle)
             has_headers = self.call.plan.streaming and bool(await handle.initial_metadata())
-            return Reply(code, await handle.trailing_metadata(), False, has_headers)
+            is_local = code is not grpc.StatusCode.OK and await handle.details() in LOCAL_FAULTS
+            return Reply(code, await handle.trailing_metadata(), is_local, has_headers)
         except Exception:
             # An inner interceptor raised. Whoever awaits the call gets that exception from it.
             return Reply(grpc.StatusCode.UNKNOWN, is_local=True)

@@ -18,6 +18,16 @@ Requests = Callable[[Attempt], Any]
 # Empty headers look just like a failure that has none, whose status follows within moments.
 EMPTY_HEADERS_GRACE = 0.025
 
+# grpcio has no other way to say that the fault lay on the caller's side.
+LOCAL_FAULTS = frozenset(
+    {
+        "Invalid metadata",
+        "Exception serializing request!",
+        "Exception iterating requests!",
+        "Exception raised while intercepting the RPC",
+    }
+)
+
 
 class Shape(NamedTuple):
     streams_requests: bool

@@ -32,7 +32,8 @@ def run_blocking(call: ClientCall, send: Send, with_call: bool, replay: ReplayLo
                     if not isinstance(error, grpc.Call):
                         raise
                     now = monotonic()
-                    delay = call.finish(step, reply_of(error), now, replay is None or replay.rewind())
+                    reply = reply_of(error, read_headers=call.plan.streaming)
+                    delay = call.finish(step, reply, now, replay is None or replay.rewind())
                     if delay is None:
                         raise
                     last_error = error

@@ -1,5 +1,6 @@
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import grpc
@@ -46,17 +47,24 @@ class SyncDriver(Driver[Any]):
             return True
 
     def report(self, attempt: Attempt) -> None:
-        reply = reply_of(attempt.handle)
-        if self.call.plan.streaming and reply.code in self.call.plan.retry_codes:
-            reply = reply._replace(has_headers=bool(attempt.handle.initial_metadata()))
-        self.attempt_ended(attempt, reply)
+        self.attempt_ended(attempt, reply_of(attempt.handle, self._headers_matter(attempt)))
+
+    def _headers_matter(self, attempt: Attempt) -> bool:
+        return self.call.plan.streaming and not self.is_final(attempt) and attempt in self.call.running
+
+    def _report_from_callback(self, attempt: Attempt, _: object) -> None:
+        if self._headers_matter(attempt) and attempt.handle.code() is not grpc.StatusCode.OK:
+            # The headers can come after the status, and grpcio needs this very thread to deliver them.
+            self._threads.run_aside(partial(self.report, attempt))
+        else:
+            self.attempt_ended(attempt, reply_of(attempt.handle))
 
     def _send(self, attempt: Attempt) -> Any:
         handle = self._send_attempt(attempt)
         return handle if hasattr(handle, "add_done_callback") else IteratorCall(iter(handle))
 
     def _watch(self, attempt: Attempt) -> None:
-        attempt.handle.add_done_callback(lambda _: self.report(attempt))
+        attempt.handle.add_done_callback(partial(self._report_from_callback, attempt))
 
     def _abort(self, handle: Any) -> None:
         handle.cancel()

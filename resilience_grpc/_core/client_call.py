@@ -160,7 +160,7 @@ class ClientCall:
             self._sample_latency(now)
         self._release(attempt, verdict, now)
 
-        if trailer is None or reply.is_local or not (was_shed or self._is_retryable(attempt, code)):
+        if trailer is None or reply.is_local or not (was_shed or self._is_retryable(attempt, code, now)):
             self.settled = True
             return None
         if attempt.committed or not replayable or (plan.streaming and reply.has_headers):
@@ -238,10 +238,13 @@ class ClientCall:
         allowed = min(self.plan.timeout, self.plan.attempt_timeout)
         return self._imposed_deadline <= self.deadline and self.deadline - attempt.started_at < allowed / 2
 
-    def _is_retryable(self, attempt: Attempt, code: StatusCode) -> bool:
-        if code is StatusCode.DEADLINE_EXCEEDED and attempt.timeout == self.plan.attempt_timeout:
+    def _is_retryable(self, attempt: Attempt, code: StatusCode, now: float) -> bool:
+        if code in self.plan.retry_codes:
             return True
-        return code in self.plan.retry_codes
+        # The attempt's own timeout, which comes back early by the margins of the hops below.
+        return (
+            code is StatusCode.DEADLINE_EXCEEDED and now - attempt.started_at >= self.plan.attempt_timeout / 2
+        )
 
     def _plan_retry(self, pushback: float | None, now: float) -> float | None:
         plan = self.plan

@@ -40,7 +40,8 @@ class Document:
                 continue  # A home for anchors.
             if key not in fields:
                 self._problems.add(key_place, f"unknown key {quote(spelling)}; {self._advice(key, model)}")
-                self.faulty.add((*path, nearest(key, fields) or key))
+                if (meant := nearest(key, fields)) and meant not in written:
+                    self.faulty.add((*path, meant))
             elif key in known:
                 self._problems.add(key_place, duplicate_key(spelling, known.key_places[key]))
             else:

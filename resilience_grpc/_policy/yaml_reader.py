@@ -22,6 +22,7 @@ _STANDARD_TAGS = frozenset(
 )
 _SYNTAX_HINTS = {
     "cannot start any token": " (a tab used to indent, or a value that needs quotes)",
+    "nesting depth": f" (the limit is {MAX_DEPTH} levels)",
     "tab character": " (indent with spaces)",
 }
 

@@ -17,10 +17,14 @@ class Threads:
     def in_user_callback(self) -> bool:
         return getattr(self._local, "in_callback", False)
 
+    def run_aside(self, work: Callable[[], object]) -> None:
+        """For work that may block."""
+        self._callbacks.call_soon(work)
+
     def run_user_callback(self, callback: Callable[[], object]) -> None:
         # A user's callback may block, and every retry in the process waits on the timer thread.
         if self.timers.is_current():
-            self._callbacks.call_soon(partial(self.run_user_callback, callback))
+            self.run_aside(partial(self.run_user_callback, callback))
             return
         outer, self._local.in_callback = self.in_user_callback, True
         try:

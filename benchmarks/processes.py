@@ -1,0 +1,38 @@
+"""Runs a benchmark's server in a process of its own."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any
+
+import grpc
+
+METHOD = "/bench.Service/Work"
+_STARTUP_SECONDS = 60
+
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+
+def listen(server: Any, handler: Any, parent: Connection) -> None:
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("bench.Service", {"Work": handler})]
+    )
+    parent.send(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}")
+
+
+@contextmanager
+def server_process(main: Callable[..., None], *arguments: Any) -> Iterator[tuple[str, Connection]]:
+    """Calls `main(pipe, *arguments)`, which must `listen`. Yields the address and the pipe's other end."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=main, args=(theirs, *arguments), daemon=True)
+    process.start()
+    try:
+        if not ours.poll(_STARTUP_SECONDS):
+            raise RuntimeError("the server did not start")
+        yield ours.recv(), ours
+    finally:
+        process.kill()
+        process.join()

@@ -1,0 +1,59 @@
+"""Builds a test's servers and clients, and checks at the end that every permit is back."""
+
+import contextlib
+import threading
+
+from resilience_grpc import Resilience
+
+from .clients import Client
+from .servers import Script, Server, eventually
+
+QUICK = "backoff: {initial: 1ms, max: 2ms}"
+
+
+def in_flight(resilience):
+    return sum(abs(getattr(state, "in_flight", 0)) for state in list(resilience._registry.states.values()))
+
+
+def is_idle(resilience):
+    return in_flight(resilience) == 0 and resilience._registry.replay_memory.used == 0
+
+
+class Rig:
+    def __init__(self):
+        self._cleanup = contextlib.ExitStack()
+        self._policies = []
+        self._gates = []
+
+    def policy(self, text="", *, client=None, server=None, **options):
+        for side, settings in (("client", client), ("server", server)):
+            if settings is not None:
+                text += f"\n{side}: {{defaults: {{{settings}}}}}"
+        self._policies.append(Resilience.from_yaml("version: 1\n" + text, **options))
+        return self._policies[-1]
+
+    def gate(self):
+        self._gates.append(threading.Event())
+        return self._gates[-1]
+
+    def server(self, runtime, behaviours, resilience=None, **options):
+        if isinstance(behaviours, Script):
+            behaviours = behaviours.behaviours(runtime)
+        elif not isinstance(behaviours, dict):
+            behaviours = {"unary_unary": behaviours}
+        server = Server(runtime, behaviours, resilience, **options)
+        self._cleanup.callback(server.stop)
+        return server
+
+    def client(self, runtime, server, *args, **options):
+        client = Client(runtime, server.address, *args, **options)
+        self._cleanup.callback(client.close)
+        return client
+
+    def close(self):
+        with self._cleanup:
+            for gate in self._gates:
+                gate.set()
+            for resilience in self._policies:
+                eventually(lambda resilience=resilience: is_idle(resilience))
+                resilience.close()

@@ -1,0 +1,182 @@
+"""The real core on a virtual clock, with a transport that the test scripts."""
+
+import contextvars
+import heapq
+import itertools
+import random
+from dataclasses import dataclass
+
+from grpc import StatusCode
+
+from resilience_grpc._core.attempt import Reply
+from resilience_grpc._core.client_call import ClientCall
+from resilience_grpc._core.driver import Driver
+from resilience_grpc._core.refusals import Refusal
+from resilience_grpc._core.registry import Registry, Route
+from resilience_grpc._core.request import current_request
+from resilience_grpc._core.server_call import ServerCall
+from resilience_grpc._core.wire import with_header
+from resilience_grpc._policy.loader import load_text
+
+METHOD = "/test.Echo/Say"
+
+
+@dataclass
+class Timer:
+    callback: object
+
+    def cancel(self):
+        self.callback = None
+
+
+class Clock:
+    def __init__(self):
+        self.time = 1000.0
+        self._timers = []
+        self._order = itertools.count()
+
+    def now(self):
+        return self.time
+
+    def call_later(self, delay, callback):
+        timer = Timer(callback)
+        heapq.heappush(self._timers, (self.time + delay, next(self._order), timer))
+        return timer
+
+    def call_soon(self, callback):
+        self.call_later(0, callback)
+
+    def run(self, seconds=None):
+        """Advances by `seconds`, or until nothing is left to do."""
+        end = None if seconds is None else self.time + seconds
+        while self._timers and (end is None or self._timers[0][0] <= end):
+            due, _, timer = heapq.heappop(self._timers)
+            if timer.callback:
+                self.time = due
+                timer.callback()
+        if end is not None:
+            self.time = end
+
+
+class Sent:
+    """One attempt on the wire."""
+
+    def __init__(self, call, attempt):
+        self._call, self._attempt = call, attempt
+        self.at, self.timeout, self.header = attempt.started_at, attempt.timeout, attempt.header
+        self.metadata = with_header(None, attempt.header)
+        self.code = None
+        self.aborted = False
+
+    def answer(self, code=StatusCode.OK, trailers=(), after=0.0, **flags):
+        def arrive():
+            if self.code is None:
+                self.code, self.trailers = code, trailers
+                self._call.attempt_ended(self._attempt, Reply(code, trailers, **flags))
+
+        return self._call.scheduler.call_later(after, arrive)
+
+
+class VirtualCall(Driver):
+    def __init__(self, call, clock, serve, on_end):
+        super().__init__(call, clock)
+        self.sent = []
+        self.ended_at = None
+        self._serve, self._on_end = serve, on_end
+
+    @property
+    def code(self):
+        return self.outcome.code
+
+    @property
+    def refused(self):
+        return self.outcome.reason if isinstance(self.outcome, Refusal) else None
+
+    def _send(self, attempt):
+        self.sent.append(Sent(self, attempt))
+        return self.sent[-1]
+
+    def _watch(self, attempt):
+        self._serve(attempt.handle)
+        if attempt.timeout is not None:
+            attempt.handle.answer(StatusCode.DEADLINE_EXCEEDED, after=attempt.timeout)
+
+    def _abort(self, handle):
+        handle.aborted = True
+
+    def _stand_in(self, cause):
+        if isinstance(cause, BaseException):
+            raise cause
+        return cause or Reply(StatusCode.CANCELLED)
+
+    def _changed(self):
+        if self.outcome is not None and self.ended_at is None:
+            self.ended_at = self.scheduler.now()
+            self._on_end(self)
+
+
+class Node:
+    """One process: a policy, its state, and what it reported."""
+
+    def __init__(self, policy, clock=None, chance=None):
+        self.clock = clock or Clock()
+        self.records = []
+        self.transitions = []
+        policy = load_text("version: 1\n" + policy) if isinstance(policy, str) else policy
+        self.registry = Registry(policy, self, chance or random.Random(1).random)
+
+    def call_ended(self, record):
+        self.records.append(record)
+
+    def breaker_changed(self, name, target, transition):
+        self.transitions.append(transition.state.value)
+
+    def events(self):
+        return [
+            (each.name, each.attributes.get("reason")) for record in self.records for each in record.events
+        ]
+
+    def start(
+        self, serve, timeout=None, method=METHOD, streaming=False, target=None, within=None, on_end=None
+    ):
+        def begin():
+            if within is not None:
+                current_request.set(within.request)
+            plan = self.registry.client_plan(Route(method, streaming, target))
+            call = VirtualCall(
+                ClientCall(plan, timeout, self.clock.now()), self.clock, serve, on_end or (lambda _: None)
+            )
+            call.start()
+            return call
+
+        return contextvars.Context().run(begin)
+
+    def call(self, serve, **options):
+        """Runs one call to its end, and no further."""
+        call = self.start(serve, **options)
+        while call.outcome is None:
+            self.clock.run(self.clock._timers[0][0] - self.clock.time)
+        return call
+
+    def arrive(self, metadata=(), method=METHOD, streaming=False):
+        return ServerCall(self.registry.server_plan(Route(method, streaming)), metadata, self.clock.now())
+
+    def receive(self, metadata=(), time_remaining=None, **options):
+        inbound = self.arrive(metadata, **options)
+        assert inbound.admit(self.clock.now()) is None
+        inbound.start(time_remaining, self.clock.now())
+        return inbound
+
+
+def client(settings, **options):
+    return Node(f"client: {{defaults: {{{settings}}}}}", **options)
+
+
+def answering(*codes, trailers=(), after=0.0, **flags):
+    """Answers with each code in turn, and then with the last."""
+    script = itertools.chain(codes, itertools.repeat(codes[-1]))
+    return lambda sent: sent.answer(next(script), trailers, after, **flags)
+
+
+def hanging(sent):
+    pass

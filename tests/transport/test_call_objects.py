@@ -1,0 +1,174 @@
+import asyncio
+import threading
+import tracemalloc
+
+import grpc
+import pytest
+
+from tests.support.clients import ATTACHMENTS, STYLES, in_background
+from tests.support.rig import QUICK
+from tests.support.servers import LOOP, PATIENCE, Act, Script, eventually, unavailable
+
+RETRY = f"retry: {{{QUICK}}}, retry_budget: off"
+
+pytestmark = pytest.mark.parametrize("attach", ATTACHMENTS)
+
+
+@pytest.fixture
+def connect(rig, attach):
+    return lambda runtime, script, settings=RETRY: rig.client(
+        runtime, rig.server("sync", script), rig.policy(client=settings), attach
+    )
+
+
+def test_a_future_returns_while_its_call_is_still_running(rig, connect):
+    gate = rig.gate()
+    script = Script(unavailable(), Act(hold=gate))
+    future = connect("sync", script).method().future(b"a", timeout=600)
+    script.held()
+    assert future.running() and 500 < future.time_remaining() <= 600
+    with pytest.raises(grpc.FutureTimeoutError):
+        future.result(0.001)
+    gate.set()
+    assert (future.result(), future.exception(), future.traceback()) == (b"a", None, None)
+
+
+def test_the_retries_of_many_futures_wait_on_one_thread(rig, connect):
+    def ours():
+        return {thread for thread in threading.enumerate() if thread.name.startswith("resilience")}
+
+    before, script = ours(), Script(unavailable(trailers=(("grpc-retry-pushback-ms", "50000"),)))
+    method = connect("sync", script).method()
+    futures = [method.future(b"a") for _ in range(50)]
+    eventually(lambda: len(script.visits) == 50)
+    assert len(ours() - before) <= 1
+    assert all(future.cancel() for future in futures)
+
+
+@pytest.mark.parametrize("style", [style for style in STYLES if not style.blocks], ids=str)
+@pytest.mark.parametrize("ending", ["success", "failure", "cancel"])
+def test_a_done_callback_fires_once_with_the_callers_own_object(rig, connect, style, ending):
+    gate, fired = rig.gate(), []
+    script = Script(
+        unavailable(), unavailable(), unavailable(hold=gate) if ending == "failure" else Act(hold=gate)
+    )
+    running = connect(style.runtime, script).start(
+        style, at_once=lambda call: call.add_done_callback(fired.append)
+    )
+    script.held()
+    assert fired == []
+    running.cancel() if ending == "cancel" else gate.set()
+    running.observed()
+    eventually(lambda: fired)
+    LOOP.call(running.call.add_done_callback, fired.append)
+    assert fired == [running.call] * 2
+
+
+def test_a_callback_keeps_a_dropped_future_alive_and_one_that_raises_harms_no_other(rig, connect):
+    gate, results = rig.gate(), []
+    future = connect("sync", Script(unavailable(hold=gate), Act())).method().future(b"a")
+    future.add_done_callback(lambda _: 1 / 0)
+    future.add_done_callback(lambda call: results.append(call.result()))
+    del future
+    gate.set()
+    eventually(lambda: results == [b"a"])
+
+
+def test_a_callback_that_blocks_does_not_hold_up_other_calls_timers(rig, connect):
+    gate, blocked = rig.gate(), rig.gate()
+    script = Script(Act(hold=gate))
+    method = connect("sync", script, "concurrency: {limit: 1, max_wait: 200ms}").method()
+    occupant, caller = method.future(b"a"), threading.current_thread()
+
+    def block(_):
+        blocked.set()
+        if threading.current_thread() is not caller:
+            gate.wait(PATIENCE)
+
+    method.future(b"a").add_done_callback(block)
+    blocked.wait(PATIENCE)
+    assert method.future(b"a").exception(PATIENCE / 2).reason == "concurrency_limit"
+    occupant.cancel()
+
+
+@pytest.mark.parametrize("headers", [(), (("h", "2"),)])
+def test_headers_can_be_read_before_any_message_and_are_the_last_attempts(rig, connect, runtime, headers):
+    script = Script(unavailable(), Act(headers=headers, replies=0, hold=rig.gate()))
+    call = LOOP.call(connect(runtime, script).method("unary_stream"), b"a")
+    script.held()
+    read = LOOP.run(call.initial_metadata()) if runtime == "aio" else call.initial_metadata()
+    assert tuple(read) == headers
+    LOOP.call(call.cancel)
+
+
+def test_cancelling_the_awaiting_task_reaches_the_server(rig, connect):
+    script = Script(Act(hold=rig.gate()))
+    method = connect("aio", script).method()
+
+    async def ask():
+        await method(b"a")
+
+    task = LOOP.submit(ask())
+    script.held()
+    task.cancel()
+    eventually(script.visits[0].cancelled.is_set)
+
+
+def test_writing_is_refused_as_grpcio_refuses_it(connect):
+    method = connect("aio", Script()).method("stream_unary")
+
+    async def misuse():
+        call = method()
+        await call.wait_for_connection()
+        await call.write(b"a")
+        await call.done_writing()
+        assert await call == b"a"
+        with pytest.raises(asyncio.InvalidStateError):
+            await call.write(b"b")
+        call = method(iter([b"a"]))
+        with pytest.raises(grpc.aio.UsageError):
+            await call.write(b"b")
+        await call
+
+    LOOP.run(misuse())
+
+
+def test_requests_are_not_read_ahead_of_a_server_that_does_not_read(rig, connect, runtime):
+    script, pulled = Script(Act(read=0, hold=rig.gate())), []
+
+    def endless():
+        while True:
+            pulled.append(None)
+            yield b"x" * 1_000_000
+
+    call = LOOP.call(connect(runtime, script).method("stream_stream"), endless())
+    script.held()
+    threading.Event().wait(0.2)
+    assert len(pulled) < 30  # What the transport's own windows hold.
+    LOOP.call(call.cancel)
+
+
+def test_a_long_stream_keeps_nothing_once_it_is_past_the_replay_limit(rig, attach, runtime):
+    def count(requests, context):
+        total = sum(1 for _ in requests)
+        yield from (b"y" * 10_000 for _ in range(total))
+
+    method = rig.client(
+        runtime, rig.server("sync", {"stream_stream": count}, rig.policy()), rig.policy(client=RETRY), attach
+    ).method("stream_stream")
+    upload = (bytes([n % 256]) * 10_000 for n in range(500))
+
+    async def drain():
+        return sum([1 async for _ in method(upload)])
+
+    tracemalloc.start()
+    try:
+        work = (
+            LOOP.submit(drain())
+            if runtime == "aio"
+            else in_background(lambda: sum(1 for _ in method(upload)))
+        )
+        assert work.result(PATIENCE) == 500
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000  # Keeping either direction would take 5 MB.
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,110 @@
+"""Attaching the library changes nothing that a caller can observe, when no policy has cause to act."""
+
+import grpc
+import pytest
+
+from tests.support.clients import ATTACHMENTS, STYLES
+from tests.support.rig import is_idle
+from tests.support.servers import Act, Script, eventually
+
+# Everything is switched on, with thresholds that these scenarios never reach.
+CLIENT = (
+    "timeout: 30s, idempotent: true, retry: {codes: [], attempt_timeout: 25s}, concurrency: {limit: 50},"
+    "circuit_breaker: {min_calls: 1000000}"
+)
+SERVER = "concurrency: {limit: 50}"
+HEADERS = (("from", "server"), ("twice", "1"), ("twice", "2"))
+TRAILERS = (("cost", "7"), ("raw-bin", b"\x00\xff"))
+ERRORS = [code for code in grpc.StatusCode if code is not grpc.StatusCode.OK]
+
+
+def plain(act=None, **options):
+    def scenario(client, style, script, rig):
+        script.play(act or Act())
+        observed = client.call(style, **options)
+        return observed, [(visit.requests, visit.metadata.get("who")) for visit in script.visits]
+
+    return scenario
+
+
+def every_error(client, style, script, rig):
+    return [plain(Act(code=code, details=f"{code} \xe9"))(client, style, script, rig) for code in ERRORS]
+
+
+def no_requests(client, style, script, rig):
+    return plain(messages=[] if style.uploads else None)(client, style, script, rig)
+
+
+def unknown_method(client, style, script, rig):
+    return client.call(style, [] if style.uploads else None, name="/test.Echo/absent")
+
+
+def timeout(client, style, script, rig):
+    script.play(Act(hold=rig.gate(), replies=0))
+    observed = client.call(style, [] if style.uploads else None, timeout=0.05)
+    return observed.raised, observed.code, observed.responses
+
+
+def cancel_before(client, style, script, rig):
+    script.play(Act(hold=rig.gate(), replies=0))
+    said = []
+    return client.call(style, at_once=lambda call: said.append(call.cancel())), said
+
+
+def cancel_during(client, style, script, rig):
+    script.play(Act(hold=rig.gate(), replies=0))
+    running = client.start(style)
+    script.held()
+    said = running.cancel()
+    eventually(script.visits[0].cancelled.is_set)
+    return said, running.observed(), running.cancel()
+
+
+def cancel_after(client, style, script, rig):
+    script.play()
+    running = client.start(style)
+    return running.observed(), running.cancel()
+
+
+SCENARIOS = {
+    "success": plain(),
+    "metadata": plain(Act(headers=HEADERS, trailers=TRAILERS), metadata=[("who", "me")]),
+    "arguments": plain(wait_for_ready=True, compression=grpc.Compression.Gzip, timeout=20),
+    "empty message": plain(messages=[b""]),
+    "no requests": no_requests,
+    "large message": plain(messages=[b"x" * 1_000_000]),
+    "every error": every_error,
+    "error with metadata": plain(Act(headers=HEADERS, trailers=TRAILERS, code=ERRORS[4], details="no")),
+    "error after messages": plain(Act(replies=2, code=ERRORS[4])),
+    "error by set_code": plain(Act(code=ERRORS[4], details="no", trailers=TRAILERS, by="set_code")),
+    "exception": plain(Act(details="oops", by="raise")),
+    "unknown method": unknown_method,
+    "cancel during": cancel_during,
+    "cancel after": cancel_after,
+    # These come last, because their requests may reach the server at any later time.
+    "timeout": timeout,
+    "cancel before": cancel_before,
+}
+
+
+def without_our_trailer(result):
+    if isinstance(result, list | tuple):
+        return [without_our_trailer(each) for each in result]
+    if getattr(result, "trailers", None):
+        result.trailers = tuple(pair for pair in result.trailers if pair[0] != "x-resilience")
+    return result
+
+
+@pytest.mark.parametrize("attach", ATTACHMENTS)
+@pytest.mark.parametrize("style", STYLES, ids=str)
+def test_every_scenario_looks_the_same_as_through_a_bare_channel_and_server(rig, runtime, style, attach):
+    policy = rig.policy(client=CLIENT, server=SERVER)
+    bare_script, our_script = Script(), Script()
+    bare = rig.client(style.runtime, rig.server(runtime, bare_script))
+    ours = rig.client(style.runtime, rig.server(runtime, our_script, policy), policy, attach)
+    for name, scenario in SCENARIOS.items():
+        if style.blocks and name.startswith("cancel"):
+            continue
+        expected = without_our_trailer(scenario(bare, style, bare_script, rig))
+        assert without_our_trailer(scenario(ours, style, our_script, rig)) == expected, name
+        eventually(lambda: is_idle(policy))
