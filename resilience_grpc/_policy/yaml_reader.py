@@ -54,11 +54,16 @@ def read_yaml(source: str | bytes, problems: Problems) -> Any:
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, (error.context, error.problem)))
         hint = next((hint for sign, hint in _SYNTAX_HINTS.items() if sign in cause), "")
+        if (pasted := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            hint += f"; line {_place_of_byte(data, pasted).line} has a no-break space in it"
         raise problems.fatal(_place(error.problem_mark), f"invalid YAML: {cause}{hint}") from None
     except yaml.reader.ReaderError as error:
-        before = data[: error.position]
-        place = Place(before.count(b"\n") + 1, len(before) - before.rfind(b"\n"))
+        place = _place_of_byte(data, error.position)
         raise problems.fatal(place, f"unreadable text ({error.reason}); save the file as UTF-8") from None
+
+
+def _place_of_byte(data: bytes, offset: int) -> Place:
+    return Place(data.count(b"\n", 0, offset) + 1, offset - data.rfind(b"\n", 0, offset))
 
 
 def _place(mark: Any) -> Place:

@@ -100,6 +100,7 @@ def test_a_mistake_is_reported_once_with_its_cause(settings, cause):
         ("version: 1\n---\nversion: 1", "second YAML document"),
         ("version: 1\nclient:\n\tdefaults: {}", ":3:1: invalid YAML"),
         ("version: 1\nclient: {defaults: {", "invalid YAML"),
+        ("version:\xa01\nclient: {}", "line 1 has a no-break space"),
         ("version: 1\nclient: *nowhere", "no anchor"),
         ("version: 1\nclient: &loop {defaults: *loop}", "no anchor"),
         ("version: 1\n[a]: b", "a key must be text"),

@@ -65,7 +65,7 @@ def test_plain_retries_at_three_layers_reach_the_leaf_64_times(rig):
         def handle(request, context):
             with contextlib.suppress(grpc.RpcError):
                 return downstream.method()(request)
-            context.abort(grpc.StatusCode.UNAVAILABLE, "down")
+            return context.abort(grpc.StatusCode.UNAVAILABLE, "down")
 
         return handle
 

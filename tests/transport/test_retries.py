@@ -52,9 +52,8 @@ def test_the_last_real_error_is_raised(connect, style):
 
 @styles()
 def test_the_server_sees_the_attempts_timeout_and_a_hung_attempt_is_retried(rig, style, attach):
-    policy = rig.policy(
-        f"client: {{services: {{test.Echo: {{idempotent: true, retry: {{attempt_timeout: 300ms, max_attempts: 9, {QUICK}}}}}}}}}"
-    )
+    retry = f"retry: {{attempt_timeout: 300ms, max_attempts: 9, {QUICK}}}"
+    policy = rig.policy(f"client: {{services: {{test.Echo: {{idempotent: true, {retry}}}}}}}")
     script = Script(Act(hold=rig.gate(), replies=0), Act())
     observed = rig.client(style.runtime, rig.server("sync", script), policy, attach).call(style, timeout=20)
     assert b"".join(observed.responses) == b"ab"

@@ -149,7 +149,8 @@ def test_a_resilience_made_before_fork_works_in_each_child(rig):
         from resilience_grpc._core.registry import Route
 
         path = "/test.Echo/unary_unary"
-        resilience = Resilience.from_yaml("{version: 1, client: {defaults: {retry: {}, concurrency: {limit: 1}}}}")
+        policy = "{version: 1, client: {defaults: {retry: {}, concurrency: {limit: 1}}}}"
+        resilience = Resilience.from_yaml(policy)
         # The parent has a timer thread and holds the only permit. It leaves grpcio itself untouched.
         resilience._threads.timers.call_soon(lambda: None)
         resilience._registry.client_plan(Route(path, False)).limiter.acquire(0)

@@ -1,0 +1,50 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import resilience_grpc
+from resilience_grpc import Resilience
+from resilience_grpc._policy.schema import ClientSettings, ServerSettings
+from resilience_grpc._policy.validation import _fields
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+POLICIES = [
+    pytest.param(block, id=page.name)
+    for page in PAGES
+    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_policy_in_the_docs_loads(policy):
+    assert Resilience.from_yaml(policy)._registry._policy.file.version == 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def dotted_keys(model):
+    for name, nesting in _fields(model).items():
+        yield from (f"{name}.{key}" for key in dotted_keys(nesting.model)) if nesting else [name]
+
+
+def test_the_reference_names_every_key():
+    reference = (ROOT / "docs" / "policy.md").read_text(encoding="utf-8")
+    keys = {*dotted_keys(ClientSettings), *dotted_keys(ServerSettings)}
+    assert {key for key in keys if f"`{key}`" not in reference} == set()
+
+
+def test_the_public_names_are_these():
+    assert resilience_grpc.__all__ == [
+        "PolicyError",
+        "Rejected",
+        "Resilience",
+        "detached",
+        "priority",
+        "remaining_time",
+    ]
