@@ -44,6 +44,8 @@ def test_the_public_names_are_these():
         "PolicyError",
         "Rejected",
         "Resilience",
+        "channel_options",
+        "cpu_bound_server_options",
         "detached",
         "priority",
         "remaining_time",

@@ -173,7 +173,8 @@ class _StreamResponse(AioCall):
         except Exception as error:
             driver.end_early(error)
             raise
-        if self._spent is not None and self._spent.handle is driver.outcome:
+        is_stand_in = isinstance(driver.outcome, AioStandIn)
+        if self._spent is not None and self._spent.handle is driver.outcome and not is_stand_in:
             return self._end_of_stream()
         return await fetch(driver.outcome)
 
@@ -189,7 +190,7 @@ class _StreamRequest(AioCall):
 
     async def write(self, request: Any) -> None:
         writes, driver = self._own_writes(), self._driver
-        if isinstance(driver.outcome, AioStandIn) and not self.cancelled():
+        if isinstance(driver.outcome, AioStandIn) and driver.outcome.is_refusal:
             driver.outcome.raise_error()
         if self.done():
             raise asyncio.InvalidStateError("RPC already finished.")
@@ -201,6 +202,8 @@ class _StreamRequest(AioCall):
             driver.cancel()
             raise
         if not was_sent:
+            if self.cancelled():  # This task was not, and must not be told that it was.
+                raise asyncio.InvalidStateError("RPC already finished.")
             # On a finished call this raises the status, unless it is OK.
             await (await driver.wait_for_outcome()).wait_for_connection()
 

@@ -15,7 +15,7 @@ from .._runtime.timer_thread import run_callback
 from .errors import AioStandIn
 from .invocation import LOCAL_FAULTS, Send
 
-# When a write fails because the server has ended the call, grpcio shows this until the real status arrives.
+# When a write fails because the server has ended the call, grpcio makes this the call's status.
 _PLACEHOLDER_DETAILS = "Internal error from Core"
 _PLACEHOLDER_POLLS = (0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128)
 
@@ -23,13 +23,15 @@ _PLACEHOLDER_POLLS = (0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128)
 class AioDriver(Driver[Any]):
     """Drives a call from grpcio's done-callbacks. A healthy call that is not hedged needs no task."""
 
+    uploads = False
+    needs_watcher = False
     _waiters: list[asyncio.Future[None]] | None = None
     _callbacks: list[Callable[[], object]] | None = None
     _tasks: set[asyncio.Task[None]] | None = None
 
     def __init__(self, call: ClientCall, send: Send, scheduler: LoopScheduler) -> None:
         super().__init__(call, scheduler)
-        self._send_attempt = send
+        self._send_attempt: Send | None = send
         self._loop = scheduler.loop
 
     def next_change(self) -> asyncio.Future[None]:
@@ -52,7 +54,7 @@ class AioDriver(Driver[Any]):
         if attempt not in self.call.running:
             return
         # A finished call answers without suspending, so its status is read here and now.
-        reading = self._read_reply(attempt.handle, patient=False)
+        reading = self._read_reply(attempt, patient=False)
         try:
             reading.send(None)
         except StopIteration as finished:
@@ -69,11 +71,12 @@ class AioDriver(Driver[Any]):
             self.attempt_ended(attempt, reply)
 
     async def _report_patiently(self, attempt: Attempt) -> None:
-        reply = await self._read_reply(attempt.handle, patient=True)
+        reply = await self._read_reply(attempt, patient=True)
         assert reply is not None
         self.attempt_ended(attempt, reply)
 
-    async def _read_reply(self, handle: Any, patient: bool) -> Reply | None:
+    async def _read_reply(self, attempt: Attempt, patient: bool) -> Reply | None:
+        handle = attempt.handle
         try:
             code = await handle.code()
             if code is grpc.StatusCode.OK and self.call.request is None:
@@ -82,6 +85,9 @@ class AioDriver(Driver[Any]):
                 if not patient:
                     return None
                 code = await _real_code(handle)
+            if self.uploads and code not in (grpc.StatusCode.OK, grpc.StatusCode.CANCELLED):
+                # A write that fails later would put the placeholder over the real status.
+                attempt.handle = AioStandIn(await _error_of(handle))
             has_headers = self.call.plan.streaming and bool(await handle.initial_metadata())
             is_local = code is not grpc.StatusCode.OK and await handle.details() in LOCAL_FAULTS
             return Reply(code, await handle.trailing_metadata(), is_local, has_headers)
@@ -89,7 +95,7 @@ class AioDriver(Driver[Any]):
             # An inner interceptor raised. Whoever awaits the call gets that exception from it.
             return Reply(grpc.StatusCode.UNKNOWN, is_local=True)
 
-    async def _await_hedge(self, attempt: Attempt) -> None:
+    async def _watch_for_exception(self, attempt: Attempt) -> None:
         # grpcio raises some errors, such as bad metadata, only to whoever awaits the attempt itself.
         try:
             await attempt.handle
@@ -103,12 +109,13 @@ class AioDriver(Driver[Any]):
         self._tasks = {*(self._tasks or ()), task}
 
     def _send(self, attempt: Attempt) -> Any:
+        assert self._send_attempt is not None
         return self._send_attempt(attempt)
 
     def _watch(self, attempt: Attempt) -> None:
         attempt.handle.add_done_callback(partial(self.report, attempt))
-        if self.call.plan.hedge_after is not None:
-            self._spawn(self._await_hedge(attempt))
+        if self.needs_watcher:
+            self._spawn(self._watch_for_exception(attempt))
 
     def _abort(self, handle: Any) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
@@ -118,6 +125,10 @@ class AioDriver(Driver[Any]):
         return AioStandIn(cause)
 
     def _changed(self) -> None:
+        if self.outcome is not None:
+            self._send_attempt = (
+                None  # Through a continuation it leads back here, and would need the collector.
+            )
         if self._waiters is not None and not self._loop.is_closed():
             waiters, self._waiters = self._waiters, None
             for waiter in waiters:
@@ -127,6 +138,16 @@ class AioDriver(Driver[Any]):
             callbacks, self._callbacks = self._callbacks, None
             for callback in callbacks:
                 run_callback(callback)
+
+
+async def _error_of(handle: Any) -> grpc.aio.AioRpcError:
+    return grpc.aio.AioRpcError(
+        await handle.code(),
+        await handle.initial_metadata(),
+        await handle.trailing_metadata(),
+        await handle.details(),
+        await handle.debug_error_string(),
+    )
 
 
 async def _real_code(handle: Any) -> Any:

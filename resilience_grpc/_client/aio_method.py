@@ -1,7 +1,9 @@
 """Starts one aio call. The wrapped channel and the standard interceptors both come here."""
 
 import asyncio
+import re
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -30,6 +32,7 @@ _CALL_TYPES: dict[Shape, type[aio_call.AioCall]] = {
     STREAM_UNARY: aio_call.StreamUnaryCall,
     STREAM_STREAM: aio_call.StreamStreamCall,
 }
+_METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
 
 
 class AioMethod:
@@ -60,9 +63,32 @@ class AioMethod:
             requests = same_request(request) if replay is None else AioUpload(request, replay)
 
         driver = AioDriver(call, sender(self._invoke, call.plan, requests, metadata, *options), scheduler)
-        if replay is not None:
-            driver.replay = replay
+        if call.plan.hedge_after is not None or (
+            metadata and not self._shape.streams_responses and _is_suspect(metadata)
+        ):
+            driver.needs_watcher = True
+        if self._shape.streams_requests:
+            driver.uploads, driver.replay = True, replay
+        if isinstance(requests, AioUpload):
+            driver.when_over(partial(_stop_if_cancelled, driver, requests))
         if writes is not None:
             driver.when_over(writes.end)
         driver.start()
         return self._call_type(driver, writes)
+
+
+def _is_suspect(metadata: Any) -> bool:
+    """Whether grpcio might reject it, which it would tell only to whoever awaits the attempt."""
+    for pair in metadata:
+        if len(pair) != 2 or not (isinstance(key := pair[0], str) and _METADATA_KEY.fullmatch(key)):
+            return True
+        value = pair[1]
+        is_text = isinstance(value, str) and value.isascii() and value.isprintable()
+        if not (isinstance(value, bytes) if key.endswith("-bin") else is_text):
+            return True
+    return False
+
+
+def _stop_if_cancelled(driver: AioDriver, upload: AioUpload) -> None:
+    if driver.outcome is not None and driver.outcome.cancelled():
+        upload.stop()

@@ -65,6 +65,12 @@ class AioUpload:
         self._source = _asynchronously(source)
         self._log = log
         self._pulling = asyncio.Lock()
+        self._puller: asyncio.Task[Any] | None = None
+
+    def stop(self) -> None:
+        """A failed attempt may still be waiting on the caller's iterator, to swallow its next message."""
+        if self._puller is not None:
+            self._puller.cancel()
 
     def __call__(self, attempt: Attempt) -> AsyncIterator[Any]:
         return self._messages(self._log.reader)
@@ -78,6 +84,7 @@ class AioUpload:
                     continue
             if step is Next.PULL:
                 async with self._pulling:
+                    self._puller = asyncio.current_task()
                     try:
                         step = await anext(self._source)
                     except BaseException as error:
@@ -85,6 +92,8 @@ class AioUpload:
                         if isinstance(error, Exception):
                             continue
                         raise
+                    finally:
+                        self._puller = None
                     if not log.record(reader, step):
                         return
             elif step is Next.END or step is Next.STALE:

@@ -135,10 +135,13 @@ class AioStandIn:
 
     def __init__(self, cause: Refusal | BaseException | None) -> None:
         self._cause = cause
+        self.is_refusal = isinstance(cause, Refusal)
         if cause is None:
             self._code, self._details = grpc.StatusCode.CANCELLED, CANCELLED_DETAILS
         elif isinstance(cause, Refusal):
             self._code, self._details = cause.code, cause.details
+        elif isinstance(cause, grpc.aio.AioRpcError):
+            self._code, self._details = cause.code(), cause.details() or ""
         else:
             self._code, self._details = grpc.StatusCode.INTERNAL, f"The call failed locally: {cause!r}"
 
@@ -146,6 +149,12 @@ class AioStandIn:
         if self._cause is None:
             raise asyncio.CancelledError
         raise AioRejected(self._cause) if isinstance(self._cause, Refusal) else self._cause
+
+    def done(self) -> bool:
+        return True
+
+    def cancel(self) -> bool:
+        return False
 
     def cancelled(self) -> bool:
         return self._code is grpc.StatusCode.CANCELLED
@@ -159,11 +168,15 @@ class AioStandIn:
     async def debug_error_string(self) -> str:
         return self._details
 
-    async def initial_metadata(self) -> grpc.aio.Metadata:
-        return grpc.aio.Metadata()
+    async def initial_metadata(self) -> Any:
+        return self._metadata("initial_metadata")
 
-    async def trailing_metadata(self) -> grpc.aio.Metadata:
-        return grpc.aio.Metadata()
+    async def trailing_metadata(self) -> Any:
+        return self._metadata("trailing_metadata")
+
+    def _metadata(self, kind: str) -> Any:
+        is_status = isinstance(self._cause, grpc.aio.AioRpcError)
+        return (getattr(self._cause, kind)() if is_status else None) or grpc.aio.Metadata()
 
     async def read(self) -> NoReturn:
         self.raise_error()

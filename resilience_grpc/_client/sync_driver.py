@@ -61,7 +61,7 @@ class SyncDriver(Driver[Any]):
 
     def _send(self, attempt: Attempt) -> Any:
         handle = self._send_attempt(attempt)
-        return handle if hasattr(handle, "add_done_callback") else IteratorCall(iter(handle))
+        return handle if hasattr(handle, "add_done_callback") else IteratorCall(handle)
 
     def _watch(self, attempt: Attempt) -> None:
         attempt.handle.add_done_callback(partial(self._report_from_callback, attempt))

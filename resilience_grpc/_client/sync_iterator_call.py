@@ -1,5 +1,5 @@
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import grpc
@@ -8,13 +8,14 @@ from .errors import SyncCancelled, SyncFailure
 
 
 class IteratorCall:
-    """Makes a call of the bare iterator that an inner interceptor may return for a stream.
+    """Completes an inner interceptor's stream: a bare iterator, or a call that is no future.
 
-    OpenTelemetry's does. Such a stream is only seen to end by reading it.
+    OpenTelemetry's returns a generator. Such a stream is only seen to end by reading it.
     """
 
-    def __init__(self, responses: Iterator[Any]) -> None:
-        self._responses = responses
+    def __init__(self, stream: Iterable[Any]) -> None:
+        self._stream: Any = stream
+        self._responses = iter(stream)
         self._end: Any = None
 
     def __iter__(self) -> Self:
@@ -34,17 +35,21 @@ class IteratorCall:
         return self._end is not None
 
     def add_done_callback(self, fn: Callable[[Any], None]) -> None:
-        """The reader reports the end instead."""
+        if hasattr(self._stream, "add_callback") and not self._stream.add_callback(lambda: fn(self)):
+            fn(self)
 
     def initial_metadata(self) -> Any:
-        return () if self._end is None else self._end.initial_metadata()
+        call = self._stream if hasattr(self._stream, "initial_metadata") else self._end
+        return () if call is None else call.initial_metadata()
 
     def cancel(self) -> bool:
         self._end = SyncCancelled()
+        if hasattr(self._stream, "cancel"):
+            return bool(self._stream.cancel())
         # A generator cannot be closed while another thread reads it. It is dropped when that read returns.
         with contextlib.suppress(ValueError, AttributeError):
-            self._responses.close()  # type: ignore[attr-defined]
+            self._stream.close()
         return True
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._end, name)
+        return getattr(self._stream if hasattr(self._stream, name) else self._end, name)

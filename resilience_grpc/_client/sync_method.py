@@ -34,13 +34,16 @@ class SyncMethod:
         with_call: bool,
         request: Any,
         timeout: float | None,
+        metadata: Any,
         *options: Any,
     ) -> Any:
+        if metadata is not None and not isinstance(metadata, tuple | list):
+            metadata = tuple(metadata)  # An iterator would be empty by the second attempt.
         call = ClientCall(plan, timeout, monotonic())
         requests, replay = (
             _upload(request, call) if self._shape.streams_requests else (same_request(request), None)
         )
-        return run_blocking(call, sender(invoke, plan, requests, *options), with_call, replay)
+        return run_blocking(call, sender(invoke, plan, requests, metadata, *options), with_call, replay)
 
     def start(
         self, invoke: Callable[..., Any], request: Any, timeout: float | None, metadata: Any, *options: Any

@@ -21,7 +21,17 @@ SUCCESS = Reply(StatusCode.OK)
 
 
 class Attempt:
-    __slots__ = ("committed", "handle", "header", "held_reply", "permit", "readers", "started_at", "timeout")
+    __slots__ = (
+        "committed",
+        "concurrency",
+        "handle",
+        "header",
+        "held_reply",
+        "permit",
+        "readers",
+        "started_at",
+        "timeout",
+    )
 
     def __init__(
         self, started_at: float, timeout: float | None, header: str | None, permit: Permit | None
@@ -31,6 +41,7 @@ class Attempt:
         self.header = header
         self.permit = permit
         self.committed = False
+        self.concurrency = 0
         # These three belong to the event-driven driver.
         self.handle: Any = None
         self.readers = 0

@@ -19,6 +19,7 @@ from grpc import StatusCode
 
 from .._mechanisms.backoff import full_jitter
 from .._mechanisms.breaker import Permit, Verdict
+from .._mechanisms.latency_gauge import Sample
 from .._mechanisms.latency_tracker import LatencyTracker
 from .._mechanisms.ticket import Ticket
 from .._policy.values import Priority
@@ -90,7 +91,7 @@ class ClientCall:
         permit = None
         has_slot = False
         if self._waiting is not None:
-            permit, has_slot = self._stop_waiting()
+            permit, has_slot = self._stop_waiting(now)
             if not has_slot:
                 return self._refuse(Reason.CONCURRENCY_LIMIT, now, permit)
 
@@ -110,7 +111,13 @@ class ClientCall:
             if permit.transition is not None:
                 self._journal().note_transition(permit.transition, now)
 
-        if limiter is not None and not has_slot:
+        if has_slot:
+            return self._start(permit, now)
+        if plan.throttler is not None and not plan.throttler.admit(self._priority, now):
+            return self._refuse(Reason.THROTTLED, now, permit)
+        if plan.rate_limiter is not None and plan.rate_limiter.take(now):
+            return self._refuse(Reason.RATE_LIMIT, now, permit)
+        if limiter is not None:
             # A hedge is optional work, so it does not queue.
             slot = limiter.acquire(0.0 if self.running else self.deadline - now)
             if slot is False:
@@ -158,7 +165,17 @@ class ClientCall:
             )
         if code is StatusCode.OK and plan.hedge_after is not None:
             self._sample_latency(now)
-        self._release(attempt, verdict, now)
+        if plan.throttler is not None and not reply.is_local and code is not StatusCode.CANCELLED:
+            plan.throttler.record(
+                self._priority, not was_shed and code not in plan.throttler.settings.codes, now
+            )
+        sample = None
+        if attempt.concurrency and not plan.streaming:
+            was_late = code is StatusCode.DEADLINE_EXCEEDED
+            sample = Sample(
+                plan.method, now - attempt.started_at, attempt.concurrency, code is StatusCode.OK, was_late
+            )
+        self._release(attempt, verdict, now, sample)
 
         if trailer is None or reply.is_local or not (was_shed or self._is_retryable(attempt, code, now)):
             self.settled = True
@@ -175,7 +192,7 @@ class ClientCall:
             self._code = StatusCode.CANCELLED
             self.settled = True
         if self._waiting is not None:
-            self._give_back(*self._stop_waiting(), now)
+            self._give_back(*self._stop_waiting(now), now)
         while self.running:
             self._count_is_unknown = True
             self._release(self.running[-1], Verdict.IGNORED, now)
@@ -221,6 +238,8 @@ class ClientCall:
             sealed = self._count_is_unknown or self._stopped_by is Reason.SEALED
             header = format_header(self._count, sealed, timeout, self._priority)
         attempt = Attempt(now, timeout, header, permit)
+        if plan.limiter is not None and plan.limiter.adaptive is not None:
+            attempt.concurrency = plan.limiter.in_flight
         self.running.append(attempt)
         return attempt
 
@@ -311,26 +330,26 @@ class ClientCall:
             self._note("rejected", now, {"reason": reason.value})
         return refusal
 
-    def _stop_waiting(self) -> tuple[Permit | None, bool]:
+    def _stop_waiting(self, now: float) -> tuple[Permit | None, bool]:
         assert self._waiting is not None and self.plan.limiter is not None
         (ticket, permit), self._waiting = self._waiting, None
-        return permit, self.plan.limiter.redeem(ticket)
+        return permit, self.plan.limiter.redeem(ticket, now)
 
     def _sample_latency(self, now: float) -> None:
         # The oldest attempt, even if it lost: leaving out the slow ones would drag the percentile down.
         if isinstance(self.plan.hedge_after, LatencyTracker):
             self.plan.hedge_after.record(now - self.running[0].started_at)
 
-    def _release(self, attempt: Attempt, verdict: Verdict, now: float) -> None:
+    def _release(self, attempt: Attempt, verdict: Verdict, now: float, sample: Sample | None = None) -> None:
         self.running.remove(attempt)
         if self.plan.limiter is not None:
-            self.plan.limiter.release()
+            self.plan.limiter.release(now, sample)
         if attempt.permit is not None:
             self._settle(attempt.permit, verdict, now)
 
     def _give_back(self, permit: Permit | None, has_slot: bool, now: float) -> None:
         if has_slot and self.plan.limiter is not None:
-            self.plan.limiter.release()
+            self.plan.limiter.release(now)
         if permit is not None:
             self._settle(permit, Verdict.IGNORED, now)
 

@@ -11,6 +11,9 @@ from .._mechanisms.budget import Budget
 from .._mechanisms.byte_pool import BytePool
 from .._mechanisms.latency_tracker import LatencyTracker
 from .._mechanisms.limiter import Limiter
+from .._mechanisms.rate_limiter import RateLimiter
+from .._mechanisms.shedder import Shedder
+from .._mechanisms.throttler import Throttler
 from .._policy.schema import Backoff
 from .._policy.values import Margin, Priority
 from .events import Observer
@@ -39,16 +42,21 @@ class ClientPlan:
 
     breaker: Breaker | None = None
     breaker_name: str = ""
+    throttler: Throttler | None = None
+    rate_limiter: RateLimiter | None = None
     limiter: Limiter | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerPlan:
     method: str
+    streaming: bool
     observer: Observer
     timeout: float
     min_time_remaining: float
     margin: Margin
     priority: Priority
     trusts_priority: bool
+    rate_limiter: RateLimiter | None
     limiter: Limiter | None
+    shedder: Shedder | None

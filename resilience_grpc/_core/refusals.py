@@ -9,6 +9,9 @@ class Reason(StrEnum):
 
     CIRCUIT_OPEN = "circuit_open"
     CONCURRENCY_LIMIT = "concurrency_limit"
+    RATE_LIMIT = "rate_limit"
+    THROTTLED = "throttled"
+    OVERLOAD = "overload"
     DEADLINE = "deadline"
     CANCELLED = "cancelled"
 
@@ -28,6 +31,9 @@ _CODES = {
 _EXPLANATIONS = {
     Reason.CIRCUIT_OPEN: "its circuit breaker is open",
     Reason.CONCURRENCY_LIMIT: "its concurrency limit is reached",
+    Reason.RATE_LIMIT: "its rate limit is reached",
+    Reason.THROTTLED: "its server is refusing most calls",
+    Reason.OVERLOAD: "the server is overloaded",
     Reason.DEADLINE: "too little of the deadline is left",
     Reason.CANCELLED: "the request that it serves was cancelled",
 }

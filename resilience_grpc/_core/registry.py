@@ -13,6 +13,9 @@ from .._mechanisms.budget import Budget
 from .._mechanisms.byte_pool import BytePool
 from .._mechanisms.latency_tracker import LatencyTracker
 from .._mechanisms.limiter import Limiter
+from .._mechanisms.rate_limiter import RateLimiter
+from .._mechanisms.shedder import Shedder
+from .._mechanisms.throttler import Throttler
 from .._policy.levels import Level
 from .._policy.loader import Policy
 from .._policy.schema import ClientSettings, Retry
@@ -102,6 +105,8 @@ class Registry:
             replay_memory=self.replay_memory,
             breaker=self._mechanism(level, route, "circuit_breaker", Breaker, self._random),
             breaker_name=_owner(level, route, "circuit_breaker"),
+            throttler=self._mechanism(level, route, "throttle", Throttler, self._random),
+            rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
             limiter=self._mechanism(level, route, "concurrency", Limiter),
         )
         return self._with_further_attempts(plan, level, route)
@@ -143,11 +148,23 @@ class Registry:
         level = self._policy.server.level_for(service, method)
         settings, server = level.settings, self._policy.file.server
 
-        def applies(key: str) -> bool:
-            return not (service.startswith(_INFRASTRUCTURE) and level.comes_from_defaults(key))
+        is_infrastructure = service.startswith(_INFRASTRUCTURE)
 
+        def applies(key: str) -> bool:
+            return not (is_infrastructure and level.comes_from_defaults(key))
+
+        shedder = None
+        if server.load_shedding is not None and not is_infrastructure:
+            shedder = self._state(
+                StateKey("server", "load_shedding", None, ""), Shedder, server.load_shedding
+            )
         return ServerPlan(
             method=route.path.removeprefix("/"),
+            streaming=route.streaming,
+            shedder=shedder,
+            rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter)
+            if applies("rate_limit")
+            else None,
             observer=self._observer,
             timeout=_time_limit(level, route, "timeout", settings.timeout),
             min_time_remaining=(applies("min_time_remaining") and settings.min_time_remaining) or 0.0,

@@ -1,22 +1,21 @@
 """Every decision about one inbound call.
 
-screen   on arrival: refuses at once if a limit is full, and takes nothing
+screen   on arrival: refuses at once if a limit is full, and takes no permit
 admit    takes the permits, perhaps after a wait; from here `finish` or `abandon` must follow
 start    the handler is about to run, and the deadline is known at last
 finish   the handler has exited
 abandon  the RPC is over, whether or not its handler ever ran
 """
 
-import math
 import threading
 
 from grpc import StatusCode
 
-from .._mechanisms.ticket import Ticket
 from .._policy.values import Priority
+from .admission import Admission
 from .events import CallRecord, Event
 from .plans import ServerPlan
-from .refusals import Reason, Refusal
+from .refusals import Reason
 from .request import FOREVER, Request
 from .wire import Metadata, Pairs, Trailer, format_trailers, read_header, with_trailers
 
@@ -26,45 +25,19 @@ REFUSAL_CODE = StatusCode.RESOURCE_EXHAUSTED
 KEPT_CODES = frozenset({StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.RESOURCE_EXHAUSTED})
 
 
-class ServerCall:
-    refusal: Refusal | None = None
-    is_admitted = False
+class ServerCall(Admission):
     has_started = False
-    _ticket: Ticket | None = None
-    _holds_slot = False
     _finished = False
     _abandoned = False
     _on_a_thread = False
 
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
-        self.plan = plan
-        self._metadata = metadata
-        self._arrived_at = now
-        self._lock = threading.Lock()
         header = read_header(metadata)
-        self.request = Request(header.attempt, header.sealed, _priority(plan, header.priority))
-
-    def screen(self) -> None:
-        if self.plan.limiter is not None and self.plan.limiter.is_full():
-            self._refuse(Reason.CONCURRENCY_LIMIT)
-
-    def admit(self, now: float) -> Ticket | None:
-        """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`."""
-        limiter = self.plan.limiter
-        if self.refusal is not None:
-            return None
-        if limiter is not None:
-            ticket, self._ticket = self._ticket, None
-            slot = limiter.acquire(math.inf) if ticket is None else limiter.redeem(ticket)
-            if isinstance(slot, Ticket):
-                self._ticket = slot
-                return slot
-            if not slot:
-                self._refuse(Reason.CONCURRENCY_LIMIT)
-                return None
-            self._holds_slot = True
-        self.is_admitted = True
-        return None
+        priority = _priority(plan, header.priority)
+        super().__init__(plan, priority, header.timeout, now)
+        self.request = Request(header.attempt, header.sealed, priority)
+        self._metadata = metadata
+        self._lock = threading.Lock()
 
     def start(self, time_remaining: float | None, now: float) -> bool:
         """Whether the handler may run. If not, the call has a `refusal`."""
@@ -72,12 +45,14 @@ class ServerCall:
         plan = self.plan
         passed_on = plan.timeout
         if time_remaining is not None and time_remaining < FOREVER:
-            if time_remaining < plan.min_time_remaining and self.refusal is None:
+            if self.refusal is None and time_remaining < self._time_needed():
                 self._refuse(Reason.DEADLINE)
             # What is kept back lets a timeout further down return as a reply, with its trailers.
             margin = max(time_remaining * plan.margin.share, plan.margin.seconds)
             passed_on = min(passed_on, time_remaining - margin)
         self.request.deadline = now + passed_on
+        if plan.streaming:
+            self._leave_shedder(now)
         return self.refusal is None
 
     def trailers(self, own: Metadata | None, failed: bool) -> Pairs | None:
@@ -90,13 +65,13 @@ class ServerCall:
     def answer_refusal(self, now: float) -> tuple[str, Pairs]:
         """The details and trailers to send with REFUSAL_CODE. Reports the refusal, so call it once."""
         assert self.refusal is not None
-        self.finish(now)
-        reason = self.refusal.reason.value
+        self.finish(now, succeeded=False)
+        plan, reason = self.plan, self.refusal.reason.value
         events = [Event("rejected", now, {"reason": reason})]
-        self.plan.observer.call_ended(
+        plan.observer.call_ended(
             CallRecord(
                 "server",
-                self.plan.method,
+                plan.method,
                 None,
                 self._arrived_at,
                 now,
@@ -107,7 +82,9 @@ class ServerCall:
                 self._metadata,
             )
         )
-        return self.refusal.details, format_trailers(Trailer(self.request.attempt, rejected=reason))
+        return self.refusal.details, format_trailers(
+            Trailer(self.request.attempt, False, reason, self._retry_after)
+        )
 
     def enter_thread(self) -> bool:
         """Marks work that the end of the RPC cannot stop. False if the RPC has already ended."""
@@ -120,7 +97,7 @@ class ServerCall:
             self._on_a_thread = False
             abandoned = self._abandoned
         if abandoned:
-            self.finish(now)
+            self.finish(now, succeeded=False)
 
     def abandon(self, now: float) -> None:
         if self._finished:
@@ -128,21 +105,18 @@ class ServerCall:
         with self._lock:
             self._abandoned = True
             on_a_thread = self._on_a_thread
+            if on_a_thread and not self._finished:
+                self._give_up(now)
         self.request.cancel()
         if not on_a_thread:
-            self.finish(now)
+            self.finish(now, succeeded=False)
 
-    def finish(self, now: float) -> None:
+    def finish(self, now: float, succeeded: bool) -> None:
         with self._lock:
             if self._finished:
                 return
             self._finished = True
-        limiter = self.plan.limiter
-        if limiter is not None and (self._holds_slot or (self._ticket and limiter.redeem(self._ticket))):
-            limiter.release()
-
-    def _refuse(self, reason: Reason) -> None:
-        self.refusal = Refusal(reason, self.plan.method)
+        self._release(now, succeeded, self._abandoned)
 
 
 def _priority(plan: ServerPlan, asked: Priority | None) -> Priority:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from .levels import Level, S, Side
 from .problems import KeyPath, Problems, quote
-from .schema import ClientSettings, ServerSettings
+from .schema import ClientSettings, Limit, ServerSettings
 from .values import format_duration
 
-_SHAREABLE = ("retry_budget", "circuit_breaker", "concurrency")
+_SHAREABLE = ("retry_budget", "circuit_breaker", "concurrency", "rate_limit", "throttle")
 
 
 class Contradiction(NamedTuple):
@@ -43,14 +43,25 @@ def server_contradictions(settings: ServerSettings) -> Iterator[Contradiction]:
 
 
 def _limit_contradictions(settings: ClientSettings | ServerSettings) -> Iterator[Contradiction]:
+    if settings.rate_limit and not settings.rate_limit.per_second:
+        yield Contradiction(("rate_limit.per_second", "rate_limit"), "rate_limit needs per_second")
     concurrency = settings.concurrency
     if concurrency is None:
         return
+    yield from bounds_contradictions(concurrency, "concurrency")
     if not concurrency.limit:
         yield Contradiction(("concurrency.limit", "concurrency"), "concurrency needs a limit")
     if "max_queue" in concurrency.model_fields_set and "max_wait" not in concurrency.model_fields_set:
         yield Contradiction(
             ("concurrency.max_queue", "concurrency.max_wait"), "max_queue has no effect without max_wait"
+        )
+
+
+def bounds_contradictions(limit: Limit, name: str) -> Iterator[Contradiction]:
+    if limit.min_limit > limit.max_limit:
+        yield Contradiction(
+            (f"{name}.min_limit", f"{name}.max_limit"),
+            f"min_limit ({limit.min_limit}) is above max_limit ({limit.max_limit})",
         )
 
 

@@ -4,7 +4,12 @@ import os
 import re
 from dataclasses import dataclass
 
-from .contradictions import client_contradictions, report_contradictions, server_contradictions
+from .contradictions import (
+    bounds_contradictions,
+    client_contradictions,
+    report_contradictions,
+    server_contradictions,
+)
 from .levels import Side
 from .problems import START_OF_FILE, Problems, quote
 from .schema import ClientSettings, PolicyFile, ServerSettings
@@ -50,8 +55,12 @@ def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
     report_contradictions(server, server_contradictions, document.faulty, problems)
     for side in ("client", "server"):
         _report_impossible_names(data.get(side, {}).get("services", Mapping()), problems)
+    file = PolicyFile.model_validate(data)
+    if (shedding := file.server.load_shedding) is not None:
+        for contradiction in bounds_contradictions(shedding, "load_shedding"):
+            problems.add(data["server"].key_places["load_shedding"], contradiction.message)
     problems.raise_if_any()
-    return Policy(PolicyFile.model_validate(data), client, server)
+    return Policy(file, client, server)
 
 
 def _report_impossible_names(services: Mapping, problems: Problems) -> None:

@@ -49,6 +49,7 @@ Mechanism = Annotated[_S | None, BeforeValidator(_mechanism)]
 Per = Annotated[
     Literal["method", "service"], PlainValidator(values.choice({"method": "method", "service": "service"}))
 ]
+Rate = Annotated[float, PlainValidator(values.number(0.0001, 10_000_000))]
 Attempts = Annotated[int, PlainValidator(values.whole_number(1, 100))]
 
 
@@ -101,9 +102,20 @@ class CircuitBreaker(Section):
     per: Per = "method"
 
 
-class Concurrency(Section):
+class Limit(Section):
     # Required, but it may come from another level, so its absence is found after merging.
-    limit: Count = 0
+    limit: Annotated[int | Literal["adaptive"], PlainValidator(values.limit)] = 0
+    min_limit: Count = 1
+    max_limit: Count = 100_000
+
+
+class LoadShedding(Limit):
+    limit: Annotated[int | Literal["adaptive"], PlainValidator(values.limit)] = "adaptive"
+    max_wait: Duration = 1.0
+    max_queue: Count = 1000
+
+
+class Concurrency(Limit):
     max_wait: Annotated[float | None, values.or_off(values.duration_or_zero)] = None
     max_queue: Count = 100
     per: Per = "service"
@@ -111,6 +123,24 @@ class Concurrency(Section):
 
 class ServerConcurrency(Concurrency):
     per: Per = "method"
+
+
+class RateLimit(Section):
+    per_second: Rate = 0.0  # Required, like `limit`.
+    burst: CountOrOff = None
+    per: Per = "service"
+
+
+class ServerRateLimit(RateLimit):
+    per: Per = "method"
+
+
+class Throttle(Section):
+    k: Annotated[float, PlainValidator(values.number(1, 100))] = 2.0
+    window: Duration = 10.0
+    min_per_second: Rate = 2.0
+    codes: Codes = frozenset({StatusCode.RESOURCE_EXHAUSTED})
+    per: Per = "service"
 
 
 class ClientSettings(Section):
@@ -122,6 +152,8 @@ class ClientSettings(Section):
     retry_budget: Mechanism[RetryBudget] = RetryBudget.model_construct()
     circuit_breaker: Mechanism[CircuitBreaker] = None
     concurrency: Mechanism[Concurrency] = None
+    rate_limit: Mechanism[RateLimit] = None
+    throttle: Mechanism[Throttle] = None
 
 
 class ServerSettings(Section):
@@ -130,6 +162,7 @@ class ServerSettings(Section):
     priority: Annotated[Priority, PlainValidator(values.choice(values.PRIORITIES))] = Priority.NORMAL
     trust_priority: OptionalSwitch = None
     concurrency: Mechanism[ServerConcurrency] = None
+    rate_limit: Mechanism[ServerRateLimit] = None
 
 
 class ClientService(ClientSettings):
@@ -151,6 +184,7 @@ class Server(Section):
     services: dict[str, ServerService] = {}
     deadline_margin: Annotated[Margin, PlainValidator(values.margin)] = Margin(0.05, 0.005)
     trust_priority: Switch = False
+    load_shedding: Mechanism[LoadShedding] = None
 
 
 class PolicyFile(Section):

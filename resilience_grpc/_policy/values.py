@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from grpc import StatusCode
 from pydantic import BeforeValidator, PlainValidator
@@ -196,6 +196,15 @@ def margin(value: object) -> Margin:
     if _AMOUNT.match(_text(value, "a ratio such as 5% or a duration such as 10ms")):
         return Margin(0.0, duration_or_zero(value))
     return Margin(ratio(0, 0.5)(value), 0.005)
+
+
+def limit(value: object) -> int | Literal["adaptive"]:
+    if _is_word(value, frozenset({"adaptive"})):
+        return "adaptive"
+    try:
+        return whole_number(1, 1_000_000)(value)
+    except ValueError as error:
+        raise ValueError(str(error).replace("expected", "expected 'adaptive' or", 1)) from None
 
 
 def or_off(parse: Callable[[object], Any]) -> PlainValidator:

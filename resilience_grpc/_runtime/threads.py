@@ -11,6 +11,7 @@ class Threads:
     def __init__(self) -> None:
         self.timers = TimerThread("resilience-timers")
         self._callbacks = TimerThread("resilience-callbacks")
+        self._aside = TimerThread("resilience-headers")
         self._local = threading.local()
 
     @property
@@ -18,13 +19,13 @@ class Threads:
         return getattr(self._local, "in_callback", False)
 
     def run_aside(self, work: Callable[[], object]) -> None:
-        """For work that may block."""
-        self._callbacks.call_soon(work)
+        """For work of ours that waits on grpcio for a moment. No user's callback can hold it up."""
+        self._aside.call_soon(work)
 
     def run_user_callback(self, callback: Callable[[], object]) -> None:
         # A user's callback may block, and every retry in the process waits on the timer thread.
-        if self.timers.is_current():
-            self.run_aside(partial(self.run_user_callback, callback))
+        if self.timers.is_current() or self._aside.is_current():
+            self._callbacks.call_soon(partial(self.run_user_callback, callback))
             return
         outer, self._local.in_callback = self.in_user_callback, True
         try:
@@ -33,9 +34,9 @@ class Threads:
             self._local.in_callback = outer
 
     def reset(self) -> None:
-        self.timers.reset()
-        self._callbacks.reset()
+        for thread in (self.timers, self._callbacks, self._aside):
+            thread.reset()
 
     def close(self) -> None:
-        self.timers.close()
-        self._callbacks.close()
+        for thread in (self.timers, self._callbacks, self._aside):
+            thread.close()

@@ -13,7 +13,7 @@ from .._core.request import current_request
 from .._core.server_call import REFUSAL_CODE, ServerCall
 from .._runtime.waiting import wait_in_task
 from .aio_contexts import AsyncContext, ThreadContext
-from .handlers import Behaviour, add_trailers, arrive, has_failed, kept_status, refusing_handler, rewrap
+from .handlers import Behaviour, arrive, behaviour_of, end, kept_status, refusing_handler, rewrap
 from .sync_behaviours import run_stream, run_unary
 
 
@@ -26,24 +26,33 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
         if handler is None:
             return None
         call = arrive(self._registry, handler, handler_call_details)
-        # The handler runs in this same task, which ends however the RPC does.
-        task = asyncio.current_task()
-        assert task is not None
-        task.add_done_callback(lambda _: call.abandon(monotonic()))
-        while (ticket := call.admit(monotonic())) is not None:
-            await wait_in_task(ticket)
+        if call.refusal is None and not _is_async(behaviour_of(handler)):
+            # A sync handler is next heard of on a thread, if ever. This task ends however the RPC does.
+            task = asyncio.current_task()
+            assert task is not None
+            await _admit(call, task)
         if call.refusal is not None:
             return refusing_handler(partial(_refuse, call))
         return rewrap(handler, call, _wrap)
 
 
+def _is_async(behaviour: Behaviour) -> bool:
+    return inspect.iscoroutinefunction(behaviour) or inspect.isasyncgenfunction(behaviour)
+
+
 def _wrap(call: ServerCall, behaviour: Behaviour, streams_responses: bool) -> Behaviour:
     """Keeps the handler's kind, by which grpcio decides how to run it."""
-    if inspect.iscoroutinefunction(behaviour):
-        return partial(_run_coroutine, call, behaviour)
-    if inspect.isasyncgenfunction(behaviour):
-        return partial(_run_generator, call, behaviour)
-    return partial(_run_stream_on_thread if streams_responses else _run_unary_on_thread, call, behaviour)
+    if call.is_admitted:
+        return partial(_run_stream_on_thread if streams_responses else _run_unary_on_thread, call, behaviour)
+    return partial(
+        _run_coroutine if inspect.iscoroutinefunction(behaviour) else _run_generator, call, behaviour
+    )
+
+
+async def _admit(call: ServerCall, rpc: Any) -> None:
+    rpc.add_done_callback(lambda _: call.abandon(monotonic()))
+    while (ticket := call.admit(monotonic())) is not None:
+        await wait_in_task(ticket)
 
 
 async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
@@ -51,6 +60,7 @@ async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
 
 
 async def _start(call: ServerCall, context: Any) -> AsyncContext:
+    await _admit(call, context)
     if not call.start(context.time_remaining(), monotonic()):
         await _refuse(call, None, context)
     current_request.set(call.request)
@@ -58,15 +68,9 @@ async def _start(call: ServerCall, context: Any) -> AsyncContext:
 
 
 async def _fail(call: ServerCall, context: Any, error: Exception) -> None:
-    call.finish(monotonic())
-    add_trailers(call, context, failed=True)
+    end(call, context, raised=True)
     if status := kept_status(error, context):
         await context.abort(*status)
-
-
-def _end(call: ServerCall, context: Any) -> None:
-    call.finish(monotonic())
-    add_trailers(call, context, has_failed(context))
 
 
 async def _run_coroutine(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
@@ -76,7 +80,7 @@ async def _run_coroutine(call: ServerCall, behaviour: Behaviour, request: Any, c
     except Exception as error:
         await _fail(call, context, error)
         raise
-    _end(call, context)
+    end(call, context)
     return response
 
 
@@ -92,7 +96,7 @@ async def _run_generator(
     except Exception as error:
         await _fail(call, context, error)
         raise
-    _end(call, context)
+    end(call, context)
 
 
 def _run_unary_on_thread(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
@@ -103,4 +107,6 @@ def _run_stream_on_thread(
     call: ServerCall, behaviour: Behaviour, request: Any, context: Any
 ) -> Iterator[Any]:
     # A generator, because grpcio makes this call on the event loop and only iterates on a thread.
-    yield from run_stream(call, behaviour, request, ThreadContext(context, call))
+    yield from run_stream(
+        call, lambda *arguments: iter(behaviour(*arguments)), request, ThreadContext(context, call)
+    )

@@ -1,5 +1,6 @@
 """What both servers need to know about grpcio's method handlers and errors."""
 
+import asyncio
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -21,12 +22,19 @@ _KINDS: dict[tuple[bool, bool], tuple[str, Callable[..., Any]]] = {
 
 def arrive(registry: Registry, handler: Any, details: Any) -> ServerCall:
     route = Route(details.method, bool(handler.request_streaming or handler.response_streaming))
-    return ServerCall(registry.server_plan(route), details.invocation_metadata, monotonic())
+    now = monotonic()
+    call = ServerCall(registry.server_plan(route), details.invocation_metadata, now)
+    call.screen(now)
+    return call
+
+
+def behaviour_of(handler: Any) -> Any:
+    return getattr(handler, _KINDS[bool(handler.request_streaming), bool(handler.response_streaming)][0])
 
 
 def rewrap(handler: Any, call: ServerCall, wrap: Callable[[ServerCall, Behaviour, bool], Behaviour]) -> Any:
-    name, make_handler = _KINDS[bool(handler.request_streaming), bool(handler.response_streaming)]
-    behaviour = wrap(call, getattr(handler, name), bool(handler.response_streaming))
+    _, make_handler = _KINDS[bool(handler.request_streaming), bool(handler.response_streaming)]
+    behaviour = wrap(call, behaviour_of(handler), bool(handler.response_streaming))
     return make_handler(behaviour, handler.request_deserializer, handler.response_serializer)
 
 
@@ -35,20 +43,35 @@ def refusing_handler(refuse: Behaviour) -> Any:
     return grpc.stream_unary_rpc_method_handler(refuse)
 
 
-def has_failed(context: Any) -> bool:
-    # An aio handler may have set the code as a number.
-    return context.code() not in (None, grpc.StatusCode.OK, 0)
-
-
-def add_trailers(call: ServerCall, context: Any, failed: bool) -> None:
+def end(call: ServerCall, context: Any, raised: bool = False) -> None:
+    """Comes before the status goes out, so that the caller's next call finds the permit free."""
+    failed = raised or _has_failed(context)
+    if call.request.calls and _caller_has_gone(context):
+        call.request.cancel()  # The handler noticed before grpcio told us.
+    call.finish(monotonic(), succeeded=not failed)
     trailers = call.trailers(context.trailing_metadata(), failed)
     if trailers is not None:
         context.set_trailing_metadata(trailers)
 
 
+def _caller_has_gone(context: Any) -> bool:
+    if hasattr(context, "is_active"):
+        return not context.is_active()
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # A sync handler in an aio server.
+        return False
+    return task is not None and task.cancelling() > 0
+
+
+def _has_failed(context: Any) -> bool:
+    # An aio handler may have set the code as a number.
+    return context.code() not in (None, grpc.StatusCode.OK, 0)
+
+
 def kept_status(error: Exception, context: Any) -> tuple[grpc.StatusCode, str] | None:
     """The status to pass up for a downstream error that the handler did not catch, if it is one to keep."""
-    if not isinstance(error, grpc.Call | grpc.aio.AioRpcError) or has_failed(context):
+    if not isinstance(error, grpc.Call | grpc.aio.AioRpcError) or _has_failed(context):
         return None
     code = error.code()
     return (code, error.details() or "") if code in KEPT_CODES else None

@@ -6,21 +6,27 @@ The interceptor has admitted the call and arranged for `abandon` at the end of t
 from collections.abc import Callable, Iterator
 from contextvars import Context, copy_context
 from time import monotonic
-from typing import Any
+from typing import Any, NoReturn
 
 import grpc
 
 from .._core.request import current_request
 from .._core.server_call import REFUSAL_CODE, ServerCall
-from .handlers import Behaviour, add_trailers, has_failed, kept_status
+from .handlers import Behaviour, end, kept_status
 
 _END = object()
 
 
-def refuse(call: ServerCall, context: Any) -> None:
+def _abort(context: Any, code: grpc.StatusCode, details: str) -> NoReturn:
+    context.abort(code, details)
+    # In an aio server of an older grpcio, `abort` returns, and the handler must still not run.
+    raise grpc.aio.AbortError(details)
+
+
+def refuse(call: ServerCall, context: Any) -> NoReturn:
     details, trailers = call.answer_refusal(monotonic())
     context.set_trailing_metadata(trailers)
-    context.abort(REFUSAL_CODE, details)
+    _abort(context, REFUSAL_CODE, details)
 
 
 def run_unary(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
@@ -30,7 +36,7 @@ def run_unary(call: ServerCall, behaviour: Behaviour, request: Any, context: Any
         response = _step(call, context, behaviour, request, context)
     finally:
         current_request.reset(token)
-    _end(call, context)
+    end(call, context)
     return response
 
 
@@ -47,7 +53,7 @@ def run_non_blocking(
 
     def send_response(response: Any) -> None:
         if response is None:
-            _end(call, context)
+            end(call, context)
         call.request.start_fresh_count()
         send(response)
 
@@ -69,7 +75,7 @@ def _responses(call: ServerCall, context: Any, scope: Context, responses: Any) -
                 break
             call.request.start_fresh_count()
             yield response
-        _end(call, context)
+        end(call, context)
     finally:
         if hasattr(responses, "close"):
             scope.run(responses.close)
@@ -83,20 +89,13 @@ def _start(call: ServerCall, context: Any) -> None:
 def _step(call: ServerCall, context: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     """Runs the user's code. The permit is held until it returns, even if the RPC ends first."""
     if not call.enter_thread():
-        context.abort(grpc.StatusCode.CANCELLED, "The call has ended")
+        _abort(context, grpc.StatusCode.CANCELLED, "The call has ended")
     try:
         return function(*arguments)
     except Exception as error:
-        call.finish(monotonic())
-        add_trailers(call, context, failed=True)
+        end(call, context, raised=True)
         if status := kept_status(error, context):
             context.abort(*status)
         raise
     finally:
         call.leave_thread(monotonic())
-
-
-def _end(call: ServerCall, context: Any) -> None:
-    # Before the status goes out, so that the caller's next call finds the permit free.
-    call.finish(monotonic())
-    add_trailers(call, context, has_failed(context))

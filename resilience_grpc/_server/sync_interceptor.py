@@ -28,7 +28,6 @@ class SyncServerInterceptor(grpc.ServerInterceptor):
             return None
         call = arrive(self._registry, handler, handler_call_details)
         arriving_call.set(call)
-        call.screen()
         if call.refusal is not None:
             return refusing_handler(lambda _, context: refuse(call, context))
         return rewrap(handler, call, _wrap)

@@ -159,7 +159,9 @@ class Node:
         return call
 
     def arrive(self, metadata=(), method=METHOD, streaming=False):
-        return ServerCall(self.registry.server_plan(Route(method, streaming)), metadata, self.clock.now())
+        inbound = ServerCall(self.registry.server_plan(Route(method, streaming)), metadata, self.clock.now())
+        inbound.screen(self.clock.now())
+        return inbound
 
     def receive(self, metadata=(), time_remaining=None, **options):
         inbound = self.arrive(metadata, **options)

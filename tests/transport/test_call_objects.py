@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import threading
 import tracemalloc
+import weakref
 
 import grpc
 import pytest
@@ -172,3 +174,65 @@ def test_a_long_stream_keeps_nothing_once_it_is_past_the_replay_limit(rig, attac
         assert tracemalloc.get_traced_memory()[1] < 2_000_000  # Keeping either direction would take 5 MB.
     finally:
         tracemalloc.stop()
+
+
+def test_a_healthy_call_leaves_nothing_for_the_garbage_collector(connect, runtime):
+    class Response:
+        def __init__(self, data):
+            responses.add(self)
+
+    responses = weakref.WeakSet()
+    method = connect(runtime, Script()).channel.unary_unary("/test.Echo/unary_unary", None, Response)
+
+    async def ask():
+        await method(b"a")
+
+    gc.disable()
+    try:
+        for _ in range(20):
+            LOOP.run(ask()) if runtime == "aio" else method.future(b"a").result()
+        assert len(responses) <= 2  # grpcio may hold the latest for a moment.
+    finally:
+        gc.enable()
+
+
+def test_cancelling_a_retried_upload_closes_the_callers_generator(rig, connect):
+    script, closed = Script(unavailable(read=1), Act(read=1, hold=rig.gate())), rig.gate()
+
+    async def requests():
+        try:
+            yield b"a"
+            await asyncio.Event().wait()
+        finally:
+            closed.set()
+
+    call = LOOP.call(connect("aio", script).method("stream_unary"), requests())
+    script.held()
+    LOOP.call(call.cancel)
+    eventually(closed.is_set)
+
+
+def test_metadata_given_as_an_iterator_reaches_every_attempt(connect):
+    script = Script(unavailable(), Act())
+    connect("sync", script).call(metadata=iter([("who", "me")]))
+    assert [visit.metadata["who"] for visit in script.visits] == ["me", "me"]
+
+
+def test_a_stream_keeps_the_call_that_an_inner_interceptor_wraps(rig, attach):
+    class Wrapper:
+        def __init__(self, call):
+            self.cancel, self.initial_metadata, self._call = call.cancel, call.initial_metadata, call
+
+        def __iter__(self):
+            return self._call
+
+    class Wrapping(grpc.UnaryStreamClientInterceptor):
+        def intercept_unary_stream(self, continuation, details, request):
+            return Wrapper(continuation(details, request))
+
+    script = Script(Act(headers=(("h", "1"),), hold=rig.gate()))
+    client = rig.client("sync", rig.server("sync", script), rig.policy(), attach, inner=[Wrapping()])
+    stream = client.method("unary_stream")(b"a")
+    script.held()
+    assert (next(stream), stream.initial_metadata(), stream.cancel()) == (b"a", (("h", "1"),), True)
+    eventually(script.visits[0].cancelled.is_set)

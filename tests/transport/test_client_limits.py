@@ -36,7 +36,7 @@ def test_a_waiting_call_runs_when_a_permit_is_freed(rig, style, attach):
     script.held()
     second = client.start(style)
     [limiter] = policy._registry.states.values()
-    eventually(lambda: limiter._queue)
+    eventually(lambda: limiter.waiting)
     gate.set()
     assert b"".join(first.observed().responses) == b"".join(second.observed().responses) == b"ab"
 
@@ -98,6 +98,16 @@ def test_an_aio_call_that_is_never_awaited_is_sent_retried_and_released(rig, att
     policy = rig.policy(client=f"{ONE}, retry: {{}}")
     LOOP.call(rig.client("aio", rig.server("sync", script), policy, attach).method(), b"a")
     eventually(lambda: len(script.visits) == 2 and in_flight(policy) == 0)
+
+
+@both_attachments
+@pytest.mark.parametrize("metadata", [[("Bad Key", "x")], [("key", 5)], [("key-bin", "text")]])
+def test_an_aio_call_with_bad_metadata_that_is_never_awaited_is_released(rig, attach, metadata):
+    policy = rig.policy(client=ONE)
+    call = LOOP.call(
+        rig.client("aio", rig.server("sync", Script()), policy, attach).method(), b"a", metadata=metadata
+    )
+    eventually(lambda: call.done() and in_flight(policy) == 0)
 
 
 @pytest.mark.parametrize("shape", ["unary_unary", "unary_stream"])

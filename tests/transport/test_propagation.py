@@ -1,6 +1,7 @@
 """A request reaches the calls that its handler makes, in every style of handler."""
 
 import asyncio
+import contextlib
 import contextvars
 from concurrent.futures import ThreadPoolExecutor
 
@@ -182,6 +183,44 @@ def test_cancelling_a_request_ends_a_blocking_calls_backoff_and_refuses_later_ca
     assert errors[0].code() is grpc.StatusCode.UNAVAILABLE
     assert isinstance(errors[1], Rejected) and errors[1].reason == "cancelled"
     assert len(leaf.visits) == 1
+
+
+def test_a_handler_that_notices_the_cancellation_first_still_has_its_calls_cancelled(rig, runtime):
+    leaf, policy, calls = Script(Act(hold=rig.gate())), rig.policy(), []
+    ask = rig.client(runtime, rig.server("sync", leaf), policy).method()
+
+    def handle(request, context):
+        calls.append(ask.future(request))
+        while context.is_active():
+            pass
+        return b""
+
+    async def handle_async(request, context):
+        calls.append(ask(request))
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return b""
+
+    middle = rig.server(runtime, handle if runtime == "sync" else handle_async, policy)
+    running = rig.client("sync", middle).start(Style("sync", "unary_unary", "future"))
+    leaf.held()
+    running.cancel()
+    eventually(leaf.visits[0].cancelled.is_set)
+
+
+def test_an_outer_interceptor_may_look_up_the_handler_in_another_task(rig):
+    class InAnotherTask(grpc.aio.ServerInterceptor):
+        async def intercept_service(self, continuation, details):
+            return await asyncio.create_task(continuation(details))
+
+    policy = rig.policy()
+    handler = coroutine(rig.client("aio", rig.server("sync", Script()), policy).method())
+    assert rig.client("sync", rig.server("aio", handler, policy, outer=[InAnotherTask()])).call().responses
+
+
+def test_a_sync_handler_in_an_aio_server_may_return_a_list(rig):
+    server = rig.server("aio", {"unary_stream": lambda request, _: [request] * 2}, rig.policy())
+    assert rig.client("sync", server).call(Style("sync", "unary_stream", "iterate")).responses == [b"ab"] * 2
 
 
 def test_a_call_started_by_a_handler_that_succeeded_is_left_to_finish(rig):

@@ -147,6 +147,12 @@ def test_an_upload_refused_before_it_is_read_is_retried(connect, style, runtime)
         assert b"".join(client.call(style, [b"x"] * 20).responses) == b"x" * 20
 
 
+@styles(lambda style: style.uploads)
+def test_an_upload_that_is_always_refused_ends_with_the_servers_status(connect, style):
+    client = connect(Script(unavailable(read=1)), f"{RETRY}, retry_budget: off")
+    assert {client.call(style, [b"x"] * 200).code for _ in range(4)} == {grpc.StatusCode.UNAVAILABLE}
+
+
 @styles(lambda style: style.runtime == "sync" and style.uploads)
 def test_a_message_that_comes_after_its_attempt_failed_goes_to_the_next(connect, style):
     script = Script(unavailable(read=1), Act())

@@ -80,7 +80,7 @@ def test_a_call_may_wait_a_bounded_time_for_a_permit(rig, serve, max_wait, serve
     second = client.start()
     if served:
         [limiter] = policy._registry.states.values()
-        eventually(lambda: limiter._queue)
+        eventually(lambda: limiter.waiting)
         gate.set()
         assert second.observed().responses == [b"ab"]
     else:

@@ -1,0 +1,117 @@
+"""An inbound call's way past the rate limit, its method's limit and the server's shedder, in that order."""
+
+import math
+
+from .._mechanisms.latency_gauge import Sample
+from .._mechanisms.permits import Permits
+from .._mechanisms.ticket import Ticket
+from .._policy.values import Priority
+from .plans import ServerPlan
+from .refusals import Reason, Refusal
+
+
+class Admission:
+    refusal: Refusal | None = None
+    is_admitted = False
+    _retry_after: float | None = None
+    _waiting: tuple[Permits, Ticket] | None = None
+    _has_waited = False
+    _was_given_up = False
+
+    def __init__(
+        self, plan: ServerPlan, priority: Priority, stated_timeout: float | None, now: float
+    ) -> None:
+        self.plan = plan
+        self._priority = priority
+        self._arrived_at = self._admitted_at = now
+        # grpcio shows the real deadline only to the handler. Until then there is the caller's word.
+        self._stated_deadline = math.inf if stated_timeout is None else now + stated_timeout
+        self._held: dict[Permits, int] = {}  # With the calls in flight when each was taken.
+
+    def screen(self, now: float) -> None:
+        plan = self.plan
+        if plan.limiter is not None and plan.limiter.refuses():
+            self._refuse(Reason.CONCURRENCY_LIMIT)
+        elif plan.rate_limiter is not None and (wait := plan.rate_limiter.take(now)):
+            self._retry_after = wait
+            self._refuse(Reason.RATE_LIMIT)
+        elif plan.shedder is not None and plan.shedder.refuses(self._priority, now):
+            self._refuse(Reason.OVERLOAD)
+
+    def admit(self, now: float) -> Ticket | None:
+        """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`."""
+        limiter, shedder = self.plan.limiter, self.plan.shedder
+        if self._waiting is not None:
+            (permits, ticket), self._waiting = self._waiting, None
+            self._take(permits, permits.redeem(ticket, now))
+        if limiter is not None and self._still_needs(limiter):
+            self._take(limiter, limiter.acquire(self._time_to_spare(now)))
+        if shedder is not None and self._still_needs(shedder):
+            self._take(shedder, shedder.acquire(self._priority, self._time_to_spare(now), now))
+        if self._waiting is not None:
+            return self._waiting[1]
+        if self.refusal is None:
+            self.is_admitted = True
+            self._admitted_at = now
+        else:
+            self._release(now, False, False)
+        return None
+
+    def _still_needs(self, permits: Permits) -> bool:
+        return self.refusal is None and self._waiting is None and permits not in self._held
+
+    def _take(self, permits: Permits, answer: bool | Ticket) -> None:
+        if answer is True:
+            self._held[permits] = permits.in_flight
+        elif answer is False:
+            self._refuse(Reason.OVERLOAD if permits is self.plan.shedder else Reason.CONCURRENCY_LIMIT)
+        else:
+            self._waiting = (permits, answer)
+            self._has_waited = True
+
+    def _time_needed(self) -> float:
+        plan = self.plan
+        # A call that never queued is not second-guessed: its caller may know that it will be quick.
+        usual = plan.shedder.baseline(plan.method) if plan.shedder is not None and self._has_waited else 0.0
+        return max(plan.min_time_remaining, usual)
+
+    def _time_to_spare(self, now: float) -> float:
+        return self._stated_deadline - now - self.plan.min_time_remaining
+
+    def _leave_shedder(self, now: float) -> None:
+        """For a stream, whose length is no latency and whose idle hours are no load."""
+        if (shedder := self.plan.shedder) is not None and self._held.pop(shedder, None) is not None:
+            shedder.release(now)
+
+    def _release(self, now: float, succeeded: bool, was_late: bool) -> None:
+        if self._waiting is not None:
+            (permits, ticket), self._waiting = self._waiting, None
+            if permits.redeem(ticket, now):
+                permits.release(now)
+        while self._held:
+            permits, concurrency = self._held.popitem()
+            sample = self._sample(permits, concurrency, now, succeeded, was_late)
+            permits.release(now, sample, sample is not None and self._was_given_up)
+
+    def _give_up(self, now: float) -> None:
+        """The caller has gone, and the handler runs on."""
+        if not self._was_given_up:
+            self._was_given_up = True
+            for permits, concurrency in list(self._held.items()):
+                if (sample := self._sample(permits, concurrency, now, False, True)) is not None:
+                    permits.give_up_on(sample, now)
+
+    def _sample(
+        self, permits: Permits, concurrency: int, now: float, succeeded: bool, was_late: bool
+    ) -> Sample | None:
+        if (
+            permits.adaptive is None
+            or self.plan.streaming
+            or not self.is_admitted
+            or self.refusal is not None
+        ):
+            return None
+        return Sample(self.plan.method, now - self._admitted_at, concurrency, succeeded, was_late)
+
+    def _refuse(self, reason: Reason) -> None:
+        self.refusal = Refusal(reason, self.plan.method)

@@ -1,0 +1,28 @@
+import math
+import threading
+
+from .._policy.schema import RateLimit
+
+_ROUNDING = 1e-9
+
+
+class RateLimiter:
+    """A token bucket that starts full."""
+
+    def __init__(self, settings: RateLimit) -> None:
+        self._per_second = settings.per_second
+        self._burst = settings.burst or math.ceil(settings.per_second)
+        self._tokens = float(self._burst)
+        self._filled_at = -math.inf
+        self._lock = threading.Lock()
+
+    def take(self, now: float) -> float:
+        """0 if a token was taken. Otherwise, the wait until there is one."""
+        with self._lock:
+            if now > self._filled_at:
+                self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._per_second)
+                self._filled_at = now
+            if self._tokens + _ROUNDING < 1:
+                return (1 - self._tokens) / self._per_second
+            self._tokens -= 1
+            return 0.0

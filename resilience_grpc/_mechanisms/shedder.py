@@ -1,0 +1,104 @@
+"""A server's limit, with the queue that decides who is served under overload.
+
+Each priority has a lane, and a freed permit goes to the highest. A calm lane is first come, first served,
+and absorbs bursts. A lane that has not emptied for a while has a *standing* queue (CoDel), which only adds
+delay. It then keeps a few of the newest calls and serves the newest first, since those have the most time
+left, and the lanes below it take nothing. It is calm again once it has refused nothing for a while.
+"""
+
+import math
+from collections import OrderedDict
+
+from .._policy.schema import LoadShedding
+from .._policy.values import Priority
+from .permits import Permits
+from .ticket import Ticket
+
+_INTERVAL = 0.25
+_TOLERATED_WAIT = 0.1
+_OVERLOADED_PATIENCE = 0.025
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.tickets: OrderedDict[Ticket, float] = OrderedDict()  # With the time at which each joined.
+        self.busy_since = 0.0
+        self.overloaded_until = -math.inf
+
+    def longest_wait(self, now: float) -> float:
+        return now - next(iter(self.tickets.values()), now)
+
+    def is_standing(self, now: float) -> bool:
+        return now - self.busy_since > _INTERVAL and self.longest_wait(now) > _TOLERATED_WAIT
+
+
+class Shedder(Permits):
+    def __init__(self, settings: LoadShedding) -> None:
+        super().__init__(settings)
+        self._max_wait = settings.max_wait
+        self._max_queue = settings.max_queue
+        self._lanes = [_Lane() for _ in Priority]
+
+    def baseline(self, method: str) -> float:
+        """The method's latency with no queue, or 0 if that is not known."""
+        return 0.0 if self.adaptive is None else self.adaptive.gauge.baseline(method)
+
+    def refuses(self, priority: Priority, now: float) -> bool:
+        """Whether `acquire` would refuse just now. If so, the call counts as refused."""
+        if self.in_flight < self.limit and priority is not Priority.SHEDDABLE:
+            return False
+        with self._lock:
+            is_refused = self._place_for(priority, now) is False
+            if is_refused:
+                self._note_held_back()
+            return is_refused
+
+    def acquire(self, priority: Priority, time_to_spare: float, now: float) -> bool | Ticket:
+        with self._lock:
+            place = self._place_for(priority, now)
+            if place is True and self.in_flight < self.limit:
+                self.in_flight += 1
+                return True
+            self._note_held_back()
+            if place is False or time_to_spare <= 0:
+                return False
+            lane = self._lanes[priority]
+            if not lane.tickets:
+                lane.busy_since = now
+            patience = _OVERLOADED_PATIENCE if now < lane.overloaded_until else self._max_wait
+            ticket = Ticket(min(patience, self._max_wait, time_to_spare))
+            lane.tickets[ticket] = now
+            if place is True:
+                self.waiting += 1
+                return ticket
+            self._remove(place, now)
+            place.granted = False
+        place.notify()
+        return ticket
+
+    def _place_for(self, priority: Priority, now: float) -> bool | Ticket:
+        """Whether a call may come in, or the ticket whose place it would take."""
+        lanes = self._lanes
+        if priority is Priority.SHEDDABLE and any(now < lane.overloaded_until for lane in lanes[1:]):
+            return False
+        if self.in_flight < self.limit:
+            return True
+        lane = lanes[priority]
+        # A probe makes a queue of its own, which is no reason to start refusing.
+        is_probing = self.adaptive is not None and self.adaptive.is_probing
+        is_overloaded = now < lane.overloaded_until or (lane.is_standing(now) and not is_probing)
+        if is_overloaded and len(lane.tickets) >= math.isqrt(self.limit):
+            lane.overloaded_until = now + _INTERVAL
+            return next(iter(lane.tickets)) if lane.longest_wait(now) > _OVERLOADED_PATIENCE else False
+        if self.waiting < self._max_queue:
+            return True
+        lane.overloaded_until = now + _INTERVAL
+        return next((next(iter(lower.tickets)) for lower in lanes[:priority] if lower.tickets), False)
+
+    def _take_next(self, now: float) -> Ticket:
+        lane = next(lane for lane in reversed(self._lanes) if lane.tickets)
+        return lane.tickets.popitem(last=now < lane.overloaded_until or lane.is_standing(now))[0]
+
+    def _remove(self, ticket: Ticket, now: float) -> None:
+        for lane in self._lanes:
+            lane.tickets.pop(ticket, None)
