@@ -119,13 +119,13 @@ class AdaptiveLimit:
         probe = _Probe(reading, self._exact, load.is_saturated)
         if self._is_falling_behind(reading, load):
             self._cut(reading.concurrency / 2, probe, load)
-        elif load.is_saturated and self._baseline_is_in_doubt(target, load.now):
+        elif load.is_saturated and self._baseline_is_in_doubt(reading, load.now):
             self._cut(min(reading.concurrency / 2, _PROBE_DEPTH * reading.work), probe, load)
         else:
             if reading.slowdown < _GAIN and reading.late_share < _FEW_LATE:
                 self._last_healthy_limit = target
             if self.held_back and reading.slowdown < _CLEARLY:
-                self._set(max(target, self._exact))
+                self._set(max(_target(reading.peak_concurrency / max(1.0, reading.slowdown)), self._exact))
             elif load.is_saturated or (self.held_back and target > self._exact):
                 self._set((target + self._exact) / 2)
             if load.is_saturated:
@@ -149,15 +149,15 @@ class AdaptiveLimit:
             self._onset = (load.in_flight, reading.work)
         return load.in_flight > _GAIN * self._onset[0] + _BACKLOG_NOISE
 
-    def _baseline_is_in_doubt(self, target: float, now: float) -> bool:
-        if target < _LARGEST_UNPROBED_CUT * self._peak_since_probe:
+    def _baseline_is_in_doubt(self, reading: Reading, now: float) -> bool:
+        if _target(reading.work) < _LARGEST_UNPROBED_CUT * self._peak_since_probe:
             return True
         is_old = (
             now >= self._probed_at + _PROBE_EVERY_SECONDS
             and self._windows_since_probe >= _PROBE_EVERY_WINDOWS
         )
         # While the limit is still climbing there is no queue to measure.
-        return is_old and target < self._exact * _CLEARLY
+        return is_old and reading.slowdown >= _CLEARLY
 
     def _cut(self, limit: float, probe: _Probe, load: _Load) -> None:
         self._probe = probe._replace(saw_stall=probe.saw_stall or probe.previous.late_share == 1)
@@ -187,7 +187,6 @@ class AdaptiveLimit:
         self._set(target)
         self._probe = self._onset = None
         self._peak_since_probe = 0.0
-        self._samples_to_skip = load.in_flight
         if probe.was_steady:
             self._probed_at, self._windows_since_probe = load.now, 0
 

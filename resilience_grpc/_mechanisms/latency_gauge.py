@@ -22,6 +22,7 @@ class Reading(NamedTuple):
     error: float  # The standard error of that.
     concurrency: float
     late_share: float
+    peak_concurrency: int
 
     @property
     def work(self) -> float:
@@ -44,7 +45,7 @@ class LatencyGauge:
         self.clear()
 
     def clear(self) -> None:
-        self.count = self._late = self._concurrency = 0
+        self.count = self._late = self._concurrency = self._peak = 0
         self._by_method: dict[str, list[float]] = {}  # Count, sum and sum of squares.
 
     def baseline(self, method: str) -> float:
@@ -72,6 +73,7 @@ class LatencyGauge:
         # A call that was late at the usual speed had too little time, which is no fault of the limit.
         self._late += was_late and latency > _LATE_SLOWDOWN * self.baseline(method)
         self._concurrency += concurrency
+        self._peak = max(self._peak, concurrency)
         return True
 
     def read(self) -> Reading:
@@ -87,7 +89,7 @@ class LatencyGauge:
                 for baseline, count, total, squares in known
             )
             error = math.sqrt(max(residue, 0.0)) / expected
-        return Reading(slowdown, error, self._concurrency / self.count, self._late / self.count)
+        return Reading(slowdown, error, self._concurrency / self.count, self._late / self.count, self._peak)
 
     def end_window(self, reading: Reading) -> None:
         for method, (count, total, _) in self._by_method.items():

@@ -87,13 +87,17 @@ class Shedder(Permits):
         # A probe makes a queue of its own, which is no reason to start refusing.
         is_probing = self.adaptive is not None and self.adaptive.is_probing
         is_overloaded = now < lane.overloaded_until or (lane.is_standing(now) and not is_probing)
-        if is_overloaded and len(lane.tickets) >= math.isqrt(self.limit):
+        if is_overloaded and len(lane.tickets) >= self._short_queue():
             lane.overloaded_until = now + _INTERVAL
             return next(iter(lane.tickets)) if lane.longest_wait(now) > _OVERLOADED_PATIENCE else False
         if self.waiting < self._max_queue:
             return True
         lane.overloaded_until = now + _INTERVAL
         return next((next(iter(lower.tickets)) for lower in lanes[:priority] if lower.tickets), False)
+
+    def _short_queue(self) -> int:
+        # An adaptive limit has slack of its own. A fixed one needs calls at hand to keep its permits busy.
+        return 1 + (math.isqrt(self.limit) if self.adaptive is None else self.limit // 100)
 
     def _take_next(self, now: float) -> Ticket:
         lane = next(lane for lane in reversed(self._lanes) if lane.tickets)
