@@ -2,10 +2,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo dashboard test lint bench soak clean
 
 demo: $(VENV)/example.installed
 	@$(BIN)/python -m examples.bookstore.demo
+
+dashboard: $(VENV)/example.installed $(VENV)/tools.installed
+	@$(BIN)/python -m examples.bookstore.dashboard
+
+bench: $(VENV)/bench.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/example.installed
+	$(BIN)/python -m examples.bookstore.soak $(ARGS)
 
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest

@@ -1,0 +1,1 @@
+"""The admin service, and the client that reads it."""

@@ -1,0 +1,1 @@
+"""Help with writing a policy. No running service imports any of it."""

@@ -1,0 +1,82 @@
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NamedTuple
+
+from .._policy.problems import PolicyError
+from .errors import CANNOT_RUN, FOUND_PROBLEMS, UserError
+
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+_TOOLS = {"grpc_tools", "matplotlib", "rich", "starlette", "uvicorn"}
+
+
+class _Command(NamedTuple):
+    module: str
+    summary: str
+
+
+_COMMANDS = {
+    "check": _Command("check", "report the errors and risky settings in policy files"),
+    "explain": _Command("explain", "show each effective setting and the line that it came from"),
+    "schema": _Command("schema", "print the JSON Schema of a policy file, for editors"),
+    "import": _Command("import_config", "turn a gRPC service config into a policy"),
+    "suggest": _Command("suggest", "propose timeouts and limits from a running process"),
+    "dashboard": _Command("dashboard", "serve a live page of the circuits of running processes"),
+    "plan": _Command("plan", "work out a scenario's availability, deadlines and concurrency"),
+    "simulate": _Command("simulate", "run a scenario on a virtual clock, with and without its policies"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+        return status
+    except PolicyError as error:
+        print(error, file=sys.stderr)
+        return FOUND_PROBLEMS
+    except UserError as error:
+        return _cannot_run(str(error))
+    except ModuleNotFoundError as error:
+        if (package := (error.name or "").partition(".")[0]) not in _TOOLS:
+            raise
+        return _cannot_run(f"this needs {package}: install resilience-grpc with its 'tools' extra")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Or the interpreter would complain as it flushed the rest on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+
+
+def _run(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="resilience-grpc",
+        description="Write, try and watch resilience policies for gRPC.",
+        epilog=f"Exits with {FOUND_PROBLEMS} if a file has problems, and {CANNOT_RUN} if it cannot run.",
+    )
+    parser.add_argument("--version", action="version", version=version("resilience-grpc"))
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, command in _COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=command.summary, description=f"{command.summary[0].upper()}{command.summary[1:]}."
+        )
+        # Only the chosen command is imported, so that none pays for another's libraries.
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"{__package__}.{command.module}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    return int(arguments.run(arguments))
+
+
+def _cannot_run(message: str) -> int:
+    print(f"resilience-grpc: {message}", file=sys.stderr)
+    return CANNOT_RUN

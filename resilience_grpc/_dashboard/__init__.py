@@ -1,0 +1,1 @@
+"""The live page that merges the snapshots of many processes."""

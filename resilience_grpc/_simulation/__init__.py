@@ -1,0 +1,1 @@
+"""Scenarios: planned by arithmetic, or run on a virtual clock."""
