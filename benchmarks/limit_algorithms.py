@@ -1,7 +1,7 @@
 """The library's limit beside Gradient2 and Vegas, behind the same queue, on the tests' virtual server.
 
-The two follow the formulas of Netflix's concurrency-limits, from its initial limit of 20 but with a floor of 1,
-since its floor of 20 is above some of these capacities. All three are given the same samples.
+The two follow the formulas of Netflix's concurrency-limits, from its initial limit of 20 but with a floor
+of 1, since its floor of 20 is above some of these capacities. All three are given the same samples.
 """
 
 import math
@@ -91,9 +91,7 @@ def measure(algorithm: Callable[[], AdaptiveLimit], slots: int, work: float) -> 
 
 
 def main() -> None:
-    print(
-        "Goodput as a share of capacity, and median latency as a multiple of the work, from a cold start at 3x."
-    )
+    print("Goodput as a share of capacity, and median latency as a multiple of the work. Cold start at 3x.")
     header("Limit", "Slots", "10 to 20 s", "110 to 120 s", "3 s after capacity halves", "Served at 60%, cold")
     for name, algorithm in (
         ("Gradient2", Gradient2),

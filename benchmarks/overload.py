@@ -151,7 +151,8 @@ def cpu_bound(runtimes: list[str]) -> None:
 
 def storm(runtimes: list[str]) -> None:
     header("From 2 s after a 3 s stall", "Attempts for each call", "Served")
-    retrying = "{version: 1, client: {defaults: {idempotent: true, retry: {max_attempts: 4, attempt_timeout: 250ms}}}}"
+    settings = "idempotent: true, retry: {max_attempts: 4, attempt_timeout: 250ms}"
+    retrying = "{version: 1, client: {defaults: {" + settings + "}}}"
     phases = [
         Phase(4, 0.8 * RATE),
         Phase(3, 0.8 * RATE, slots=0),

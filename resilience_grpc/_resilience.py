@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, overload
@@ -21,6 +22,7 @@ from ._server.aio_interceptor import AioServerInterceptor
 from ._server.executor import AdmittingExecutor
 from ._server.sync_interceptor import SyncServerInterceptor
 from ._telemetry.reporter import Reporter
+from ._telemetry.snapshot import Snapshot, take_snapshot
 
 
 class Resilience:
@@ -90,6 +92,10 @@ class Resilience:
     def executor(self, max_workers: int | None = None, thread_name_prefix: str = "") -> ThreadPoolExecutor:
         """A thread pool for `grpc.server` that refuses promptly even when every worker is busy."""
         return AdmittingExecutor(max_workers, thread_name_prefix, self._threads.timers)
+
+    def snapshot(self) -> Snapshot:
+        """The last ten seconds of every method in use, and the state of its breaker, limit and budget."""
+        return take_snapshot(self._registry, time.monotonic())
 
     def close(self) -> None:
         """Lets the background threads end. Calls in flight finish as usual."""

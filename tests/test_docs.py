@@ -19,7 +19,7 @@ POLICIES = [
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_policy_in_the_docs_loads(policy):
-    assert Resilience.from_yaml(policy)._registry._policy.file.version == 1
+    assert Resilience.from_yaml(policy)._registry.policy.file.version == 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -96,6 +96,7 @@ class SyncRejected(Rejected, SyncFailure):
     def __init__(self, refusal: Refusal) -> None:
         SyncFailure.__init__(self, refusal.code, refusal.details)
         self.args = (refusal,)  # So that it survives pickling and copying.
+        self._refusal = refusal
         self.reason = refusal.reason.value
 
 

@@ -1,14 +1,16 @@
 """What the caller passed, and what each attempt sends."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._core.attempt import Attempt
 from .._core.client_call import ClientCall
 from .._core.frozen import freeze
 from .._core.plans import ClientPlan
-from .._core.registry import Registry, Route
+from .._core.registry import Registry
 from .._core.replay import ReplayLog
+from .._core.routes import Route
 from .._core.wire import with_header
 from .._runtime.threads import Threads
 
@@ -40,8 +42,9 @@ STREAM_UNARY = Shape(True, False)
 STREAM_STREAM = Shape(True, True)
 
 
-class Attachment(NamedTuple):
-    """What a wrapped channel or an interceptor knows of its `Resilience`."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Attachment:
+    """What a wrapped channel or an interceptor knows of its `Resilience`. Each has its own."""
 
     registry: Registry
     threads: Threads

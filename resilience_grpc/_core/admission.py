@@ -1,11 +1,13 @@
 """An inbound call's way past the rate limit, its method's limit and the server's shedder, in that order."""
 
 import math
+from typing import Any
 
 from .._mechanisms.latency_gauge import Sample
 from .._mechanisms.permits import Permits
 from .._mechanisms.ticket import Ticket
 from .._policy.values import Priority
+from .events import Event
 from .plans import ServerPlan
 from .refusals import Reason, Refusal
 
@@ -13,8 +15,9 @@ from .refusals import Reason, Refusal
 class Admission:
     refusal: Refusal | None = None
     is_admitted = False
+    _events: tuple[Event, ...] = ()
     _retry_after: float | None = None
-    _waiting: tuple[Permits, Ticket] | None = None
+    _waiting: tuple[Permits[Any], Ticket] | None = None
     _has_waited = False
     _was_given_up = False
 
@@ -26,30 +29,33 @@ class Admission:
         self._arrived_at = self._admitted_at = now
         # grpcio shows the real deadline only to the handler. Until then there is the caller's word.
         self._stated_deadline = math.inf if stated_timeout is None else now + stated_timeout
-        self._held: dict[Permits, int] = {}  # With the calls in flight when each was taken.
+        self._held: dict[Permits[Any], int] = {}  # With the calls in flight when each was taken.
 
     def screen(self, now: float) -> None:
         plan = self.plan
         if plan.limiter is not None and plan.limiter.refuses():
-            self._refuse(Reason.CONCURRENCY_LIMIT)
-        elif plan.rate_limiter is not None and (wait := plan.rate_limiter.take(now)):
-            self._retry_after = wait
-            self._refuse(Reason.RATE_LIMIT)
-        elif plan.shedder is not None and plan.shedder.refuses(self._priority, now):
-            self._refuse(Reason.OVERLOAD)
+            self._refuse(Reason.CONCURRENCY_LIMIT, now)
+        if plan.rate_limiter is not None and self.refusal is None and (wait := plan.rate_limiter.take(now)):
+            self._refuse(Reason.RATE_LIMIT, now)
+            self._retry_after = wait if self.refusal else None
+        if plan.shedder is not None and self.refusal is None and plan.shedder.refuses(self._priority, now):
+            self._refuse(Reason.OVERLOAD, now)
 
     def admit(self, now: float) -> Ticket | None:
         """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`."""
         limiter, shedder = self.plan.limiter, self.plan.shedder
         if self._waiting is not None:
             (permits, ticket), self._waiting = self._waiting, None
-            self._take(permits, permits.redeem(ticket, now))
+            self._take(permits, permits.redeem(ticket, now), now)
         if limiter is not None and self._still_needs(limiter):
-            self._take(limiter, limiter.acquire(self._time_to_spare(now)))
+            self._take(limiter, limiter.acquire(self._time_to_spare(Reason.CONCURRENCY_LIMIT, now)), now)
         if shedder is not None and self._still_needs(shedder):
-            self._take(shedder, shedder.acquire(self._priority, self._time_to_spare(now), now))
+            time_to_spare = self._time_to_spare(Reason.OVERLOAD, now)
+            self._take(shedder, shedder.acquire(self._priority, time_to_spare, now), now)
         if self._waiting is not None:
             return self._waiting[1]
+        if self._has_waited:
+            self.plan.statistics.record_wait(now - self._arrived_at)
         if self.refusal is None:
             self.is_admitted = True
             self._admitted_at = now
@@ -57,14 +63,14 @@ class Admission:
             self._release(now, False, False)
         return None
 
-    def _still_needs(self, permits: Permits) -> bool:
+    def _still_needs(self, permits: Permits[Any]) -> bool:
         return self.refusal is None and self._waiting is None and permits not in self._held
 
-    def _take(self, permits: Permits, answer: bool | Ticket) -> None:
+    def _take(self, permits: Permits[Any], answer: bool | Ticket, now: float) -> None:
         if answer is True:
             self._held[permits] = permits.in_flight
         elif answer is False:
-            self._refuse(Reason.OVERLOAD if permits is self.plan.shedder else Reason.CONCURRENCY_LIMIT)
+            self._refuse(Reason.OVERLOAD if permits is self.plan.shedder else Reason.CONCURRENCY_LIMIT, now)
         else:
             self._waiting = (permits, answer)
             self._has_waited = True
@@ -75,7 +81,9 @@ class Admission:
         usual = plan.shedder.baseline(plan.method) if plan.shedder is not None and self._has_waited else 0.0
         return max(plan.min_time_remaining, usual)
 
-    def _time_to_spare(self, now: float) -> float:
+    def _time_to_spare(self, limit: Reason, now: float) -> float:
+        if limit in self.plan.observed:
+            return 0.0  # A limit that is only observed may not delay a call either.
         return self._stated_deadline - now - self.plan.min_time_remaining
 
     def _leave_shedder(self, now: float) -> None:
@@ -102,7 +110,7 @@ class Admission:
                     permits.give_up_on(sample, now)
 
     def _sample(
-        self, permits: Permits, concurrency: int, now: float, succeeded: bool, was_late: bool
+        self, permits: Permits[Any], concurrency: int, now: float, succeeded: bool, was_late: bool
     ) -> Sample | None:
         if (
             permits.adaptive is None
@@ -113,5 +121,9 @@ class Admission:
             return None
         return Sample(self.plan.method, now - self._admitted_at, concurrency, succeeded, was_late)
 
-    def _refuse(self, reason: Reason) -> None:
-        self.refusal = Refusal(reason, self.plan.method)
+    def _refuse(self, reason: Reason, now: float) -> None:
+        name = "would_reject" if reason in self.plan.observed else "rejected"
+        if name == "rejected":
+            self.refusal = Refusal(reason, self.plan.method)
+        if not any(event.attributes["reason"] == reason for event in self._events):
+            self._events += (Event(name, now, {"reason": reason.value}),)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from grpc import StatusCode
 
 from .._mechanisms.breaker import Permit
+from .._mechanisms.limiter import Limiter
 from .wire import Metadata
 
 
@@ -27,6 +28,7 @@ class Attempt:
         "handle",
         "header",
         "held_reply",
+        "limiter",
         "permit",
         "readers",
         "started_at",
@@ -34,14 +36,20 @@ class Attempt:
     )
 
     def __init__(
-        self, started_at: float, timeout: float | None, header: str | None, permit: Permit | None
+        self,
+        started_at: float,
+        timeout: float | None,
+        header: str | None,
+        permit: Permit | None,
+        limiter: Limiter | None,
     ) -> None:
         self.started_at = started_at
         self.timeout = timeout
         self.header = header
         self.permit = permit
+        self.limiter = limiter  # The one whose permit it holds.
+        self.concurrency = 0 if limiter is None else limiter.in_flight
         self.committed = False
-        self.concurrency = 0
         # These three belong to the event-driven driver.
         self.handle: Any = None
         self.readers = 0

@@ -1,4 +1,4 @@
-"""Every decision about one outbound call.
+"""Every decision about the attempts of one outbound call.
 
 A driver repeats `begin`, sends the attempt, and reports it to `finish`, until the call is `settled`.
 Whatever happens it then calls `close`, which gives back anything still held. The rules:
@@ -12,120 +12,55 @@ Not thread-safe: a driver makes one of these calls at a time.
 """
 
 import math
-from collections.abc import Callable
-from contextvars import Context
 
 from grpc import StatusCode
 
 from .._mechanisms.backoff import full_jitter
-from .._mechanisms.breaker import Permit, Verdict
+from .._mechanisms.breaker import Verdict
 from .._mechanisms.latency_gauge import Sample
 from .._mechanisms.latency_tracker import LatencyTracker
+from .._mechanisms.statistics import Outcome
 from .._mechanisms.ticket import Ticket
-from .._policy.values import Priority
+from .account import NORMAL, OK, SUCCEEDED
 from .attempt import Attempt, Reply
-from .events import Attributes, CallRecord
-from .journal import Journal
-from .plans import ClientPlan
+from .gates import Gates
 from .refusals import Reason, Refusal
-from .request import FOREVER, chosen_priority, current_request
-from .verdicts import judge
+from .verdicts import judge, outcome_of
 from .wire import STOP, Trailer, format_header, read_trailer
 
 # A server may not park its caller for longer than this. Asked to, the caller stops retrying.
 _LONGEST_PUSHBACK = 60.0
+_HEALTHY = Verdict.SUCCESS
 
 
-class ClientCall:
-    # Class-level defaults, so that a healthy call pays only for what it changes.
-    interrupt: Callable[[], object] | None = (
-        None  # Set by a driver that can act on the request's cancellation.
-    )
-    journal: Journal | None = None
-    context: Context | None = None
+class ClientCall(Gates):
+    running: tuple[Attempt, ...] = ()
     settled = False
-    attempts_made = 0
-    _code = StatusCode.CANCELLED
-    _count = 1
-    _count_is_unknown = False
-    _gave_up = False
+    # False if the caller's answer depends on more than these attempts. Whoever says so calls `report`.
+    reports_itself = True
     _stopped_by: Reason | None = None  # Set once nothing more may be sent.
     _retry_is_granted = False
     _retries_since_pushback = 0
-    _waiting: tuple[Ticket, Permit | None] | None = None
-
-    def __init__(self, plan: ClientPlan, timeout: float | None, now: float) -> None:
-        self.plan = plan
-        self.running: list[Attempt] = []
-        self.started_at = now
-        self.request = request = current_request.get()
-        priority = chosen_priority.get()
-
-        imposed = math.inf
-        if timeout is not None and not timeout >= FOREVER:
-            imposed = now + timeout if timeout > 0 else now
-        if request is not None:
-            imposed = min(imposed, request.deadline)
-            self._count = request.attempt
-            if request.sealed:
-                self._stopped_by = Reason.SEALED
-            if priority is None:
-                priority = request.priority
-            request.calls.add(self)
-        self._priority = Priority.NORMAL if priority is None else priority
-        self._imposed_deadline = imposed
-        self.deadline = min(imposed, now + plan.timeout)
 
     @property
     def may_send_again(self) -> bool:
-        return self._stopped_by is None and self._count < self.plan.max_attempts
-
-    @property
-    def is_unwanted(self) -> bool:
-        return self.request is not None and self.request.cancelled
+        return self.count < self.plan.max_attempts and self._stopped_by is None and not self.is_sealed
 
     def begin(self, now: float) -> Attempt | Ticket | Refusal:
         """The next attempt, a ticket to wait on before asking again, or the reason that there is none."""
-        plan = self.plan
-        limiter = plan.limiter
-        permit = None
-        has_slot = False
-        if self._waiting is not None:
-            permit, has_slot = self._stop_waiting(now)
-            if not has_slot:
-                return self._refuse(Reason.CONCURRENCY_LIMIT, now, permit)
-
+        if self._waiting is not None and not self._stop_waiting(now):
+            return self._refuse(Reason.CONCURRENCY_LIMIT, now)
         if now >= self.deadline:
-            return self._refuse(Reason.DEADLINE, now, permit, has_slot)
+            return self._refuse(Reason.DEADLINE, now)
         if self.request is not None and self.request.cancelled:
-            return self._refuse(Reason.CANCELLED, now, permit, has_slot)
+            return self._refuse(Reason.CANCELLED, now)
         if self.attempts_made and (objection := self._objection_to_sending_again(now)):
-            return self._refuse(objection, now, permit, has_slot)
-
-        breaker = plan.breaker
-        if breaker is not None and (permit is None or not breaker.is_current(permit)):
-            permit = breaker.admit(now)
-            if permit is None:
-                self._gave_up = True
-                return self._refuse(Reason.CIRCUIT_OPEN, now, None, has_slot)
-            if permit.transition is not None:
-                self._journal().note_transition(permit.transition, now)
-
-        if has_slot:
-            return self._start(permit, now)
-        if plan.throttler is not None and not plan.throttler.admit(self._priority, now):
-            return self._refuse(Reason.THROTTLED, now, permit)
-        if plan.rate_limiter is not None and plan.rate_limiter.take(now):
-            return self._refuse(Reason.RATE_LIMIT, now, permit)
-        if limiter is not None:
-            # A hedge is optional work, so it does not queue.
-            slot = limiter.acquire(0.0 if self.running else self.deadline - now)
-            if slot is False:
-                return self._refuse(Reason.CONCURRENCY_LIMIT, now, permit)
-            if slot is not True:
-                self._waiting = (slot, permit)
-                return slot
-        return self._start(permit, now)
+            return self._refuse(objection, now)
+        # A hedge is optional work, so it does not queue.
+        obstacle = self._pass_gates(now, not self.running)
+        if obstacle is None:
+            return self._start(now)
+        return obstacle if isinstance(obstacle, Ticket) else self._refuse(obstacle, now)
 
     def hedge_delay(self) -> float | None:
         """How long the attempt just begun runs alone before `begin` is asked for another."""
@@ -144,40 +79,81 @@ class ClientCall:
 
     def finish(self, attempt: Attempt, reply: Reply, now: float, replayable: bool = True) -> float | None:
         """The wait before the next `begin`, if there is to be one. If not, see `settled`."""
-        plan, code = self.plan, reply.code
-        self._code = code
-        trailer = None
-        if reply.trailers or code is not StatusCode.OK:
-            trailer = read_trailer(reply.trailers)
-            self._learn_from(trailer, code)
-        was_shed = (
-            trailer is not None and trailer.rejected is not None and code is StatusCode.RESOURCE_EXHAUSTED
-        )
+        plan = self.plan
+        self.code = reply.code
+        if reply.code is not OK:
+            return self._finish_failed(attempt, reply, now, replayable)
+        if reply.trailers:
+            self._learn_from(read_trailer(reply.trailers))
+        if isinstance(plan.hedge_after, LatencyTracker):
+            # The oldest attempt, even if it lost: leaving out the slow ones would drag the percentile down.
+            plan.hedge_after.record(now - self.running[0].started_at)
+        if plan.throttler is not None:
+            plan.throttler.record(self.priority, True, now)
+        is_slow = now - attempt.started_at >= plan.slow_call
+        self._release(attempt, Verdict.FAILURE if is_slow else _HEALTHY, now, self.code)
+        self.outcome, self.settled = SUCCEEDED, True
+        return None
 
-        verdict = Verdict.IGNORED
-        if plan.breaker is not None:
-            verdict = judge(
-                plan.breaker.settings,
-                reply,
-                was_shed=was_shed,
-                was_rushed=code is StatusCode.DEADLINE_EXCEEDED and self._was_rushed(attempt),
-                latency=None if plan.streaming else now - attempt.started_at,
-            )
-        if code is StatusCode.OK and plan.hedge_after is not None:
-            self._sample_latency(now)
-        if plan.throttler is not None and not reply.is_local and code is not StatusCode.CANCELLED:
-            plan.throttler.record(
-                self._priority, not was_shed and code not in plan.throttler.settings.codes, now
-            )
-        sample = None
-        if attempt.concurrency and not plan.streaming:
-            was_late = code is StatusCode.DEADLINE_EXCEEDED
-            sample = Sample(
-                plan.method, now - attempt.started_at, attempt.concurrency, code is StatusCode.OK, was_late
-            )
-        self._release(attempt, verdict, now, sample)
+    def expire(self, now: float) -> None:
+        """The callers that it worked for have run out of time. That is a timeout, not a cancellation."""
+        self.deadline = self._imposed_deadline = now
+        self.code, self.outcome, self.settled = StatusCode.DEADLINE_EXCEEDED, Outcome.TIMEOUT, True
+        for attempt in self.running:
+            self._weigh(attempt, Reply(self.code), False, now)
 
-        if trailer is None or reply.is_local or not (was_shed or self._is_retryable(attempt, code, now)):
+    def close(self, now: float) -> None:
+        """Call exactly once."""
+        if not self.settled:
+            self.code, self.outcome, self.settled = StatusCode.CANCELLED, Outcome.CANCELLED, True
+        if self._waiting is not None:
+            self._stop_waiting(now)
+            self._give_back(now)
+        for attempt in self.running:
+            self._count_is_unknown = True
+            self._release(attempt, Verdict.IGNORED, now, None)
+        if self.reports_itself:
+            self.report(now)
+
+    def _start(self, now: float) -> Attempt:
+        plan = self.plan
+        if self.attempts_made:
+            self.count += 1
+            self._retry_is_granted = False
+            if self.running:
+                self._count_is_unknown = True
+                self.note("hedge", now, {"attempt": self.count})
+        elif plan.budget is not None:
+            plan.budget.deposit(now)
+        self.attempts_made += 1
+
+        seconds = self.deadline - now
+        if plan.attempt_timeout < seconds:
+            seconds = plan.attempt_timeout
+        timeout = None if seconds == math.inf else seconds
+        header = None
+        if self.request is not None or self.count > 1 or self.priority is not NORMAL:
+            header = format_header(
+                self.count, self._count_is_unknown or self.is_sealed, timeout, self.priority
+            )
+        attempt = Attempt(now, timeout, header, self._permit, plan.limiter if self._has_slot else None)
+        self._permit, self._has_slot = None, False
+        self.running += (attempt,)
+        return attempt
+
+    def _finish_failed(self, attempt: Attempt, reply: Reply, now: float, replayable: bool) -> float | None:
+        plan, trailer = self.plan, read_trailer(reply.trailers)
+        self._learn_from(trailer)
+        if trailer.attempt is None and trailer.rejected is None:
+            self._count_is_unknown = True
+        if trailer.pushback == STOP:
+            self._gave_up = True
+            self._stopped_by = Reason.PUSHBACK
+        was_shed = trailer.tells_of_shed(reply.code)
+        self.outcome = outcome_of(reply, was_shed, plan.failure_codes)
+        self._weigh(attempt, reply, was_shed, now)
+
+        if reply.is_local or not (was_shed or self._is_retryable(attempt, reply.code, now)):
             self.settled = True
             return None
         if attempt.committed or not replayable or (plan.streaming and reply.has_headers):
@@ -186,76 +162,24 @@ class ClientCall:
             self._stopped_by = Reason.NOT_IDEMPOTENT
         return self._plan_retry(trailer.pushback, now)
 
-    def close(self, now: float) -> None:
-        """Call exactly once."""
-        if not self.settled:
-            self._code = StatusCode.CANCELLED
-            self.settled = True
-        if self._waiting is not None:
-            self._give_back(*self._stop_waiting(now), now)
-        while self.running:
-            self._count_is_unknown = True
-            self._release(self.running[-1], Verdict.IGNORED, now)
-        request = self.request
-        if request is not None:
-            gave_up = self._gave_up and self._code is not StatusCode.OK
-            if self._count > 1 or self._count_is_unknown or gave_up:
-                request.report(self._count, self._count_is_unknown, gave_up)
-            request.calls.discard(self)
-        self.interrupt = None
-        if self.journal is not None:
-            plan, events = self.plan, self.journal.events
-            self.journal.close(
-                CallRecord(
-                    "client",
-                    plan.method,
-                    plan.target,
-                    self.started_at,
-                    now,
-                    self._code,
-                    self.attempts_made,
-                    events,
-                    self.context,
-                )
-            )
+    def _weigh(self, attempt: Attempt, reply: Reply, was_shed: bool, now: float) -> None:
+        """Tells the throttle, the breaker and the limiter of an attempt that failed."""
+        plan, throttler = self.plan, self.plan.throttler
+        if throttler is not None and not reply.is_local and reply.code is not StatusCode.CANCELLED:
+            throttler.record(self.priority, not was_shed and reply.code not in throttler.settings.codes, now)
+        allowed = min(plan.timeout, plan.attempt_timeout)
+        verdict = judge(
+            reply,
+            plan.failure_codes,
+            was_shed=was_shed,
+            was_slow=now - attempt.started_at >= plan.slow_call,
+            was_rushed=self._imposed_deadline <= self.deadline < attempt.started_at + allowed / 2,
+        )
+        self._release(attempt, verdict, now, reply.code)
 
-    def _start(self, permit: Permit | None, now: float) -> Attempt:
-        plan = self.plan
-        if self.attempts_made:
-            self._count += 1
-            self._retry_is_granted = False
-            if self.running:
-                self._count_is_unknown = True
-                self._note("hedge", now, {"attempt": self._count})
-        elif plan.budget is not None:
-            plan.budget.deposit(now)
-        self.attempts_made += 1
-
-        seconds = min(self.deadline - now, plan.attempt_timeout)
-        timeout = None if seconds == math.inf else seconds
-        header = None
-        if self.request is not None or self._count > 1 or self._priority is not Priority.NORMAL:
-            sealed = self._count_is_unknown or self._stopped_by is Reason.SEALED
-            header = format_header(self._count, sealed, timeout, self._priority)
-        attempt = Attempt(now, timeout, header, permit)
-        if plan.limiter is not None and plan.limiter.adaptive is not None:
-            attempt.concurrency = plan.limiter.in_flight
-        self.running.append(attempt)
-        return attempt
-
-    def _learn_from(self, trailer: Trailer, code: StatusCode) -> None:
-        if trailer.attempt is not None:
-            self._count = max(self._count, trailer.attempt)
-        failed = code is not StatusCode.OK
-        if trailer.sealed or (failed and trailer.attempt is None and trailer.rejected is None):
-            self._count_is_unknown = True
-        if failed and trailer.pushback == STOP:
-            self._gave_up = True
-            self._stopped_by = Reason.PUSHBACK
-
-    def _was_rushed(self, attempt: Attempt) -> bool:
-        allowed = min(self.plan.timeout, self.plan.attempt_timeout)
-        return self._imposed_deadline <= self.deadline and self.deadline - attempt.started_at < allowed / 2
+    def _learn_from(self, trailer: Trailer) -> None:
+        self.count = max(self.count, trailer.attempt or 1)
+        self._count_is_unknown |= trailer.sealed
 
     def _is_retryable(self, attempt: Attempt, code: StatusCode, now: float) -> bool:
         if code in self.plan.retry_codes:
@@ -286,7 +210,7 @@ class ClientCall:
                 objection = self._stopped_by = Reason.PUSHBACK
             elif self.is_unwanted:
                 objection = Reason.CANCELLED
-            elif plan.breaker is not None and plan.breaker.will_refuse_at(now + delay):
+            elif self._will_be_open_at(now + delay):
                 objection = Reason.CIRCUIT_OPEN
                 self._gave_up = True
             else:
@@ -294,10 +218,10 @@ class ClientCall:
 
         if objection is None:
             self._retry_is_granted = True
-            self._note("retry", now, {"attempt": self._count + 1, "delay": delay, "code": self._code.name})
+            self.note("retry", now, {"attempt": self.count + 1, "delay": delay, "code": self.code.name})
             return delay
         if plan.max_attempts > 1:
-            self._note("retry_suppressed", now, {"reason": objection.value, "code": self._code.name})
+            self.note("retry_suppressed", now, {"reason": objection.value, "code": self.code.name})
         self.settled = not self.running
         return None
 
@@ -307,10 +231,12 @@ class ClientCall:
         )
 
     def _objection_to_count(self) -> Reason | None:
-        if self._stopped_by is None and self._count >= self.plan.max_attempts:
+        if self._stopped_by is not None or self.is_sealed:
+            return self._stopped_by or Reason.SEALED
+        if self.count >= self.plan.max_attempts:
             self._gave_up |= self.attempts_made > 1
             return Reason.MAX_ATTEMPTS
-        return self._stopped_by
+        return None
 
     def _objection_from_budget(self, now: float) -> Reason | None:
         if self.plan.budget is None or self.plan.budget.withdraw(now):
@@ -318,50 +244,27 @@ class ClientCall:
         self._gave_up = True
         return Reason.BUDGET
 
-    def _refuse(self, reason: Reason, now: float, permit: Permit | None, has_slot: bool = False) -> Refusal:
-        self._give_back(permit, has_slot, now)
+    def _refuse(self, reason: Reason, now: float) -> Refusal:
+        self._give_back(now)
+        self._gave_up |= reason is Reason.CIRCUIT_OPEN
         self._retry_is_granted = False
         self.settled = not self.running
         refusal = Refusal(reason, self.plan.method)
         if self.attempts_made:
-            self._note("retry_suppressed", now, {"reason": reason.value})
+            self.note("retry_suppressed", now, {"reason": reason.value})
         else:
-            self._code = refusal.code
-            self._note("rejected", now, {"reason": reason.value})
+            self.code, self.outcome = refusal.code, refusal.outcome
+            self.note("rejected", now, {"reason": reason.value})
         return refusal
 
-    def _stop_waiting(self, now: float) -> tuple[Permit | None, bool]:
-        assert self._waiting is not None and self.plan.limiter is not None
-        (ticket, permit), self._waiting = self._waiting, None
-        return permit, self.plan.limiter.redeem(ticket, now)
-
-    def _sample_latency(self, now: float) -> None:
-        # The oldest attempt, even if it lost: leaving out the slow ones would drag the percentile down.
-        if isinstance(self.plan.hedge_after, LatencyTracker):
-            self.plan.hedge_after.record(now - self.running[0].started_at)
-
-    def _release(self, attempt: Attempt, verdict: Verdict, now: float, sample: Sample | None = None) -> None:
-        self.running.remove(attempt)
-        if self.plan.limiter is not None:
-            self.plan.limiter.release(now, sample)
+    def _release(self, attempt: Attempt, verdict: Verdict, now: float, code: StatusCode | None) -> None:
+        running = self.running
+        self.running = () if len(running) == 1 else tuple(each for each in running if each is not attempt)
+        if (limiter := attempt.limiter) is not None:
+            sample = None
+            if limiter.adaptive is not None and code is not None and not self.plan.streaming:
+                latency, was_late = now - attempt.started_at, code is StatusCode.DEADLINE_EXCEEDED
+                sample = Sample(self.plan.method, latency, attempt.concurrency, code is OK, was_late)
+            limiter.release(now, sample)
         if attempt.permit is not None:
             self._settle(attempt.permit, verdict, now)
-
-    def _give_back(self, permit: Permit | None, has_slot: bool, now: float) -> None:
-        if has_slot and self.plan.limiter is not None:
-            self.plan.limiter.release(now)
-        if permit is not None:
-            self._settle(permit, Verdict.IGNORED, now)
-
-    def _settle(self, permit: Permit, verdict: Verdict, now: float) -> None:
-        assert self.plan.breaker is not None
-        if (transition := self.plan.breaker.settle(permit, verdict, now)) is not None:
-            self._journal().note_transition(transition, now)
-
-    def _note(self, name: str, now: float, attributes: Attributes) -> None:
-        self._journal().note(name, now, attributes)
-
-    def _journal(self) -> Journal:
-        if self.journal is None:
-            self.journal = Journal(self.plan)
-        return self.journal

@@ -68,11 +68,11 @@ class Driver(ABC, Generic[Handle]):
     def cancel_soon(self) -> None:
         self.scheduler.call_soon(self.cancel)
 
-    def end_early(self, cause: BaseException | None) -> bool:
+    def end_early(self, cause: BaseException | None, timed_out: bool = False) -> bool:
         with self._lock:
             if self.outcome is not None:
                 return False
-            losers = self._conclude(self._stand_in(cause))
+            losers = self._conclude(self._stand_in(cause), timed_out)
         self._wind_up(losers)
         return True
 
@@ -189,8 +189,10 @@ class Driver(ABC, Generic[Handle]):
     def _advance_in_context(self, turn: int) -> None:
         self._context.copy().run(self._advance, turn, self.scheduler.now())
 
-    def _conclude(self, outcome: Handle) -> list[Handle]:
+    def _conclude(self, outcome: Handle, timed_out: bool = False) -> list[Handle]:
         losers = [attempt.handle for attempt in self.call.running if attempt.handle is not None]
+        if timed_out:
+            self.call.expire(self.scheduler.now())
         self.call.close(self.scheduler.now())
         if self._timer is not None:
             self._timer.cancel()

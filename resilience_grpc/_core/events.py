@@ -17,6 +17,11 @@ class Event(NamedTuple):
     attributes: Attributes
 
 
+def counted(event: Event) -> tuple[str, str]:
+    """The labels under which an event is counted."""
+    return event.name, str(event.attributes.get("reason") or event.attributes.get("step", ""))
+
+
 class CallRecord(NamedTuple):
     """A finished call on which a policy acted."""
 
@@ -38,3 +43,6 @@ class Observer(Protocol):
     def call_ended(self, record: CallRecord) -> None: ...
 
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None: ...
+
+    def warn(self, message: str, *names: object, error: BaseException | None = None) -> None:
+        """`message` has a %-placeholder for each name. It may be repeated for every call."""

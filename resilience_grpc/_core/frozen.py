@@ -26,3 +26,20 @@ def freeze(message: Any) -> Frozen | None:
         return Frozen(pickle.dumps(message), pickle.loads)
     except Exception:
         return None
+
+
+def copier(message: Any) -> Callable[[], Any]:
+    """Makes copies of a message as it is now. One that cannot be copied stands for itself."""
+    frozen = freeze(message)
+
+    def copy() -> Any:
+        try:
+            return message if frozen is None else frozen.thaw()
+        except Exception:
+            return message
+
+    return copy
+
+
+def copy_of(message: Any) -> Any:
+    return copier(message)()

@@ -3,6 +3,8 @@ from typing import NamedTuple
 
 from grpc import StatusCode
 
+from .._mechanisms.statistics import Outcome
+
 
 class Reason(StrEnum):
     """Why a call was refused or not retried. The values appear in `Rejected.reason`, trailers and spans."""
@@ -28,6 +30,7 @@ _CODES = {
     Reason.DEADLINE: StatusCode.DEADLINE_EXCEEDED,
     Reason.CANCELLED: StatusCode.CANCELLED,
 }
+_OUTCOMES = {Reason.CIRCUIT_OPEN: Outcome.SHORT_CIRCUITED, Reason.CANCELLED: Outcome.CANCELLED}
 _EXPLANATIONS = {
     Reason.CIRCUIT_OPEN: "its circuit breaker is open",
     Reason.CONCURRENCY_LIMIT: "its concurrency limit is reached",
@@ -47,6 +50,10 @@ class Refusal(NamedTuple):
     def code(self) -> StatusCode:
         """The code of a local refusal. A server's is always RESOURCE_EXHAUSTED."""
         return _CODES.get(self.reason, StatusCode.RESOURCE_EXHAUSTED)
+
+    @property
+    def outcome(self) -> Outcome:
+        return _OUTCOMES.get(self.reason, Outcome.REJECTED)
 
     @property
     def details(self) -> str:

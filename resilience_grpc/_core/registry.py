@@ -1,193 +1,102 @@
-"""Compiles plans, and owns the state that they share."""
+"""The plans in use, and the policy that they follow."""
 
-import math
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from .._mechanisms.breaker import Breaker
-from .._mechanisms.budget import Budget
-from .._mechanisms.byte_pool import BytePool
-from .._mechanisms.latency_tracker import LatencyTracker
-from .._mechanisms.limiter import Limiter
-from .._mechanisms.rate_limiter import RateLimiter
-from .._mechanisms.shedder import Shedder
-from .._mechanisms.throttler import Throttler
-from .._policy.levels import Level
+from .._mechanisms.breaker import State
+from .._mechanisms.health import Health
 from .._policy.loader import Policy
-from .._policy.schema import ClientSettings, Retry
-from .._policy.values import Percentile
+from .compiler import Compiler
 from .events import Observer
+from .functions import Functions
 from .plans import ClientPlan, ServerPlan
+from .routes import Route
+from .states import Series, StateKey, States
 
 MAX_PLANS = 20_000
 
-# Refusing these makes an orchestrator restart a server that is only busy, and blinds its operator.
-_INFRASTRUCTURE = ("grpc.health.", "grpc.reflection.", "grpc.channelz.")
-
 _T = TypeVar("_T")
-
-
-class Route(NamedTuple):
-    path: str  # /package.Service/Method
-    streaming: bool
-    target: str | None = None
-
-
-class StateKey(NamedTuple):
-    side: str
-    mechanism: str
-    target: str | None
-    name: str  # A service, or service/method.
 
 
 class Registry:
     """Past MAX_PLANS on a side the oldest plan is dropped, and with it any state that nothing else uses."""
 
     def __init__(self, policy: Policy, observer: Observer, random: Callable[[], float]) -> None:
-        self._policy = policy
-        self._observer = observer
-        self._random = random
+        self.functions = Functions()
+        self.observer = observer
+        self.reloads = self.failed_reloads = 0
+        self.policy_error: str | None = None  # Why the file is not the policy in use.
+        self._compiler = Compiler(policy, States(policy.file.client), self.functions, observer, random)
         self.reset()
+
+    @property
+    def policy(self) -> Policy:
+        return self._compiler.policy
+
+    @property
+    def states(self) -> States:
+        return self._compiler.states
 
     def reset(self) -> None:
         """Forgets all state. A forked child must: the threads that held permits and locks are not in it."""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._client_plans: OrderedDict[Route, ClientPlan] = OrderedDict()
         self._server_plans: OrderedDict[Route, ServerPlan] = OrderedDict()
-        self.states: weakref.WeakValueDictionary[StateKey, Any] = weakref.WeakValueDictionary()
-        self.replay_memory = BytePool(self._policy.file.client.replay_memory)
+        self._compiler = replace(self._compiler, states=States(self.policy.file.client))
 
     def client_plan(self, route: Route) -> ClientPlan:
-        return self._client_plans.get(route) or self._add(self._client_plans, route, self._compile_client)
+        return self._client_plans.get(route) or self._add(self._client_plans, route, Compiler.client)
 
     def server_plan(self, route: Route) -> ServerPlan:
-        return self._server_plans.get(route) or self._add(self._server_plans, route, self._compile_server)
+        return self._server_plans.get(route) or self._add(self._server_plans, route, Compiler.server)
 
-    def _add(self, plans: OrderedDict[Route, _T], route: Route, compile_plan: Callable[[Route], _T]) -> _T:
+    def health(self, target: str | None, service: str) -> Health | None:
+        with self._lock:
+            return self._compiler.health(target, service)
+
+    def reload(self, policy: Policy) -> None:
+        """Calls in flight finish under their old plans, which share their state with the new."""
+        with self._lock:
+            compiler = self._compiler = replace(self._compiler, policy=policy)
+            self.states.configure(policy.file.client)
+            # The old plans keep their state alive until every new one has had its pick.
+            client = {route: compiler.client(route) for route in list(self._client_plans)}
+            server = {route: compiler.server(route) for route in list(self._server_plans)}
+            self._client_plans.update(client)
+            self._server_plans.update(server)
+            self.reloads += 1
+            self.policy_error = None
+
+    def reload_failed(self, cause: str) -> None:
+        self.failed_reloads += 1
+        self.policy_error = cause
+
+    def force_breaker(self, name: str, target: str | None, state: State | None, now: float) -> bool:
+        """None releases it. False if no method in use has such a breaker."""
+        breaker = self.states.mechanisms.get(StateKey("client", "circuit_breaker", target, name))
+        if breaker is not None and (transition := breaker.force(state, now)) is not None:
+            self.observer.breaker_changed(name, target, transition)
+        return breaker is not None
+
+    def plans(self) -> list[ClientPlan | ServerPlan]:
+        with self._lock:
+            return [*self._client_plans.values(), *self._server_plans.values()]
+
+    def mechanisms(self) -> dict[StateKey, Any]:
+        with self._lock:
+            return dict(self.states.mechanisms)
+
+    def series(self) -> list[Series]:
+        with self._lock:
+            return list(self.states.totals)
+
+    def _add(self, plans: OrderedDict[Route, _T], route: Route, build: Callable[[Compiler, Route], _T]) -> _T:
         with self._lock:
             if route not in plans:
-                plans[route] = compile_plan(route)
+                plans[route] = build(self._compiler, route)
                 if len(plans) > MAX_PLANS:
                     plans.popitem(last=False)
             return plans[route]
-
-    def _state(self, key: StateKey, create: Callable[..., _T], *arguments: Any) -> _T:
-        state: _T | None = self.states.get(key)
-        if state is None:
-            state = self.states[key] = create(*arguments)
-        return state
-
-    def _mechanism(
-        self, level: Level[Any], route: Route, name: str, create: Callable[..., _T], *arguments: Any
-    ) -> _T | None:
-        settings = getattr(level.settings, name)
-        if settings is None:
-            return None
-        key = StateKey(str(level.path[0]), name, route.target, _owner(level, route, name))
-        return self._state(key, create, settings, *arguments)
-
-    def _compile_client(self, route: Route) -> ClientPlan:
-        level = self._policy.client.level_for(*_split(route))
-        settings = level.settings
-        plan = ClientPlan(
-            method=route.path.removeprefix("/"),
-            target=route.target,
-            streaming=route.streaming,
-            observer=self._observer,
-            random=self._random,
-            timeout=_time_limit(level, route, "timeout", settings.timeout),
-            wait_for_ready=settings.wait_for_ready,
-            idempotent=settings.idempotent,
-            replay_memory=self.replay_memory,
-            breaker=self._mechanism(level, route, "circuit_breaker", Breaker, self._random),
-            breaker_name=_owner(level, route, "circuit_breaker"),
-            throttler=self._mechanism(level, route, "throttle", Throttler, self._random),
-            rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
-            limiter=self._mechanism(level, route, "concurrency", Limiter),
-        )
-        return self._with_further_attempts(plan, level, route)
-
-    def _with_further_attempts(
-        self, plan: ClientPlan, level: Level[ClientSettings], route: Route
-    ) -> ClientPlan:
-        retry, hedge = level.settings.retry, level.settings.hedge
-        if retry is not None:
-            plan = replace(
-                plan,
-                max_attempts=retry.max_attempts,
-                retry_codes=retry.codes,
-                backoff=retry.backoff,
-                attempt_timeout=_time_limit(level, route, "retry.attempt_timeout", retry.attempt_timeout),
-                replay_buffer=retry.replay_buffer,
-            )
-        elif hedge is not None:
-            plan = replace(
-                plan,
-                max_attempts=hedge.max_attempts,
-                retry_codes=hedge.codes,
-                hedge_after=None if route.streaming else self._hedge_delay(plan, hedge.after),
-                replay_buffer=Retry.model_fields["replay_buffer"].default,
-            )
-        else:
-            return plan
-        return replace(plan, budget=self._mechanism(level, route, "retry_budget", Budget))
-
-    def _hedge_delay(self, plan: ClientPlan, after: float | Percentile) -> float | LatencyTracker:
-        if not isinstance(after, Percentile):
-            return after
-        return self._state(
-            StateKey("client", "hedge", plan.target, plan.method), LatencyTracker, after.fraction
-        )
-
-    def _compile_server(self, route: Route) -> ServerPlan:
-        service, method = _split(route)
-        level = self._policy.server.level_for(service, method)
-        settings, server = level.settings, self._policy.file.server
-
-        is_infrastructure = service.startswith(_INFRASTRUCTURE)
-
-        def applies(key: str) -> bool:
-            return not (is_infrastructure and level.comes_from_defaults(key))
-
-        shedder = None
-        if server.load_shedding is not None and not is_infrastructure:
-            shedder = self._state(
-                StateKey("server", "load_shedding", None, ""), Shedder, server.load_shedding
-            )
-        return ServerPlan(
-            method=route.path.removeprefix("/"),
-            streaming=route.streaming,
-            shedder=shedder,
-            rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter)
-            if applies("rate_limit")
-            else None,
-            observer=self._observer,
-            timeout=_time_limit(level, route, "timeout", settings.timeout),
-            min_time_remaining=(applies("min_time_remaining") and settings.min_time_remaining) or 0.0,
-            margin=server.deadline_margin,
-            priority=settings.priority,
-            trusts_priority=server.trust_priority
-            if settings.trust_priority is None
-            else settings.trust_priority,
-            limiter=self._mechanism(level, route, "concurrency", Limiter) if applies("concurrency") else None,
-        )
-
-
-def _split(route: Route) -> tuple[str, str]:
-    service, _, method = route.path.removeprefix("/").rpartition("/")
-    return service, method
-
-
-def _owner(level: Level[Any], route: Route, mechanism: str) -> str:
-    return _split(route)[0] if level.shares_with_service(mechanism) else route.path.removeprefix("/")
-
-
-def _time_limit(level: Level[Any], route: Route, key: str, seconds: float | None) -> float:
-    # A limit meant for every call must not cut a watch that is meant to last.
-    if seconds is None or (route.streaming and level.comes_from_defaults(key)):
-        return math.inf
-    return seconds

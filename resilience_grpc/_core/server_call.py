@@ -11,18 +11,26 @@ import threading
 
 from grpc import StatusCode
 
+from .._mechanisms.statistics import Outcome
+from .._policy.schema import FAILURE_CODES
 from .._policy.values import Priority
+from .account import OK, SUCCEEDED
 from .admission import Admission
-from .events import CallRecord, Event
+from .attempt import Reply
+from .events import CallRecord, counted
 from .plans import ServerPlan
 from .refusals import Reason
 from .request import FOREVER, Request
+from .verdicts import outcome_of
 from .wire import Metadata, Pairs, Trailer, format_trailers, read_header, with_trailers
 
 REFUSAL_CODE = StatusCode.RESOURCE_EXHAUSTED
 
 # A caller can act on these. Any other code would be read as an answer about the caller's own request.
 KEPT_CODES = frozenset({StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.RESOURCE_EXHAUSTED})
+
+# A caller that times out cancels, and its deadline comes a little before the server's.
+_NEARLY_ALL = 0.9
 
 
 class ServerCall(Admission):
@@ -46,7 +54,8 @@ class ServerCall(Admission):
         passed_on = plan.timeout
         if time_remaining is not None and time_remaining < FOREVER:
             if self.refusal is None and time_remaining < self._time_needed():
-                self._refuse(Reason.DEADLINE)
+                self._refuse(Reason.DEADLINE, now)
+            self._stated_deadline = now + time_remaining
             # What is kept back lets a timeout further down return as a reply, with its trailers.
             margin = max(time_remaining * plan.margin.share, plan.margin.seconds)
             passed_on = min(passed_on, time_remaining - margin)
@@ -63,28 +72,11 @@ class ServerCall(Admission):
         return with_trailers(own, ()) if own else None
 
     def answer_refusal(self, now: float) -> tuple[str, Pairs]:
-        """The details and trailers to send with REFUSAL_CODE. Reports the refusal, so call it once."""
+        """The details and trailers to send with REFUSAL_CODE."""
         assert self.refusal is not None
-        self.finish(now, succeeded=False)
-        plan, reason = self.plan, self.refusal.reason.value
-        events = [Event("rejected", now, {"reason": reason})]
-        plan.observer.call_ended(
-            CallRecord(
-                "server",
-                plan.method,
-                None,
-                self._arrived_at,
-                now,
-                REFUSAL_CODE,
-                0,
-                events,
-                None,
-                self._metadata,
-            )
-        )
-        return self.refusal.details, format_trailers(
-            Trailer(self.request.attempt, False, reason, self._retry_after)
-        )
+        self.finish(now, REFUSAL_CODE)
+        trailer = Trailer(self.request.attempt, False, self.refusal.reason.value, self._retry_after)
+        return self.refusal.details, format_trailers(trailer)
 
     def enter_thread(self) -> bool:
         """Marks work that the end of the RPC cannot stop. False if the RPC has already ended."""
@@ -97,7 +89,7 @@ class ServerCall(Admission):
             self._on_a_thread = False
             abandoned = self._abandoned
         if abandoned:
-            self.finish(now, succeeded=False)
+            self.finish(now, StatusCode.CANCELLED)
 
     def abandon(self, now: float) -> None:
         if self._finished:
@@ -109,14 +101,30 @@ class ServerCall(Admission):
                 self._give_up(now)
         self.request.cancel()
         if not on_a_thread:
-            self.finish(now, succeeded=False)
+            self.finish(now, StatusCode.CANCELLED)
 
-    def finish(self, now: float, succeeded: bool) -> None:
+    def finish(self, now: float, code: StatusCode) -> None:
         with self._lock:
             if self._finished:
                 return
             self._finished = True
-        self._release(now, succeeded, self._abandoned)
+        self._release(now, code is OK, self._abandoned)
+        plan = self.plan
+        outcome = SUCCEEDED if code is OK and not self._abandoned else self._outcome_of(code, now)
+        has_latency = self.refusal is None and not plan.streaming
+        plan.statistics.record(outcome, now - self._arrived_at if has_latency else None, 0, now)
+        if self._events:
+            plan.statistics.record_events(map(counted, self._events), now)
+            times, events = (self._arrived_at, now), list(self._events)
+            plan.observer.call_ended(
+                CallRecord("server", plan.method, None, *times, code, 0, events, None, self._metadata)
+            )
+
+    def _outcome_of(self, code: StatusCode, now: float) -> Outcome:
+        if self._abandoned:
+            is_late = now - self._arrived_at >= _NEARLY_ALL * (self._stated_deadline - self._arrived_at)
+            code = StatusCode.DEADLINE_EXCEEDED if is_late else StatusCode.CANCELLED
+        return outcome_of(Reply(code), self.refusal is not None, FAILURE_CODES)
 
 
 def _priority(plan: ServerPlan, asked: Priority | None) -> Priority:

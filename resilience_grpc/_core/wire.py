@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from grpc import StatusCode
+
 from .._policy.values import PRIORITIES, Priority
 
 KEY = "x-resilience"
@@ -31,6 +33,9 @@ class Trailer(NamedTuple):
     sealed: bool = False
     rejected: str | None = None
     pushback: float | None = None  # Seconds to wait, or STOP.
+
+    def tells_of_shed(self, code: StatusCode) -> bool:
+        return self.rejected is not None and code is StatusCode.RESOURCE_EXHAUSTED
 
 
 _NO_HEADER = Header()

@@ -75,6 +75,10 @@ class AdaptiveLimit:
     def is_probing(self) -> bool:
         return self._probe is not None
 
+    def set_bounds(self, lowest: int, highest: int) -> None:
+        self._lowest, self._highest = lowest, highest
+        self._set(self._exact)
+
     def record(self, sample: Sample, in_flight: int, now: float) -> None:
         if self._samples_to_skip:
             self._samples_to_skip -= 1

@@ -5,9 +5,11 @@
     half-open  ->  closed     every probe succeeded
     half-open  ->  open       a probe failed
 
+An operator may force it open or closed, and it then counts nothing until it is released, closed.
 Each change starts a new generation, and only permits of the present one count.
 """
 
+import math
 import threading
 from collections.abc import Callable
 from enum import Enum
@@ -51,6 +53,7 @@ class Breaker:
     def __init__(self, settings: CircuitBreaker, random: Callable[[], float]) -> None:
         self.settings = settings
         self.state = State.CLOSED
+        self.is_forced = False
         self._random = random
         self._lock = threading.Lock()
         self._generation = 0
@@ -63,6 +66,27 @@ class Breaker:
         self._longest_pause = 0.0
         self._probe_leases: dict[Permit, float] = {}
         self._probes_passed = 0
+
+    def configure(self, settings: CircuitBreaker) -> None:
+        with self._lock:
+            self.settings = settings
+            self._window = self._window.resized(settings.window)
+            self._probes_passed = min(self._probes_passed, settings.probes - 1)
+            if not self.is_forced:
+                longest_pause = settings.max_open_for or settings.open_for
+                self._open_until = min(self._open_until, self._changed_at + longest_pause)
+
+    def force(self, state: State | None, now: float) -> Transition | None:
+        """None releases it."""
+        with self._lock:
+            if state is None and not self.is_forced:
+                return None
+            self.is_forced = state is not None
+            self._open_until = math.inf if state is State.OPEN else now
+            transition = self._change(state or State.CLOSED, "forced" if state else "released", now)
+            if state is not State.OPEN:
+                self._recover_fully()
+            return transition
 
     def admit(self, now: float) -> Permit | None:
         if (permit := self._free_pass) is not None:
@@ -85,7 +109,7 @@ class Breaker:
 
     def settle(self, permit: Permit, verdict: Verdict, now: float) -> Transition | None:
         with self._lock:
-            if permit.generation != self._generation:
+            if permit.generation != self._generation or self.is_forced:
                 return None
             if permit.is_probe:
                 return self._settle_probe(permit, verdict, now)

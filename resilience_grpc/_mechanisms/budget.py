@@ -12,9 +12,14 @@ class Budget:
 
     def __init__(self, settings: RetryBudget) -> None:
         self._lock = threading.Lock()
-        self._ratio = settings.ratio
-        self._reserve = math.ceil(settings.min_per_second * settings.window - _ROUNDING)
         self._window = RollingWindow(settings.window)
+        self.configure(settings)
+
+    def configure(self, settings: RetryBudget) -> None:
+        with self._lock:
+            self._ratio = settings.ratio
+            self._reserve = math.ceil(settings.min_per_second * settings.window - _ROUNDING)
+            self._window = self._window.resized(settings.window)
 
     def deposit(self, now: float) -> None:
         with self._lock:
@@ -22,9 +27,16 @@ class Budget:
 
     def withdraw(self, now: float) -> bool:
         with self._lock:
-            window = self._window
-            window.expire(now)
-            if window.marked + 1 > self._ratio * window.total + self._reserve + _ROUNDING:
+            if not self._balance(now):
                 return False
-            window.add(now, 0, 1)
+            self._window.add(now, 0, 1)
             return True
+
+    def retries_left(self, now: float) -> int:
+        with self._lock:
+            return self._balance(now)
+
+    def _balance(self, now: float) -> int:
+        window = self._window
+        window.expire(now)
+        return max(0, math.floor(self._ratio * window.total + self._reserve + _ROUNDING) - window.marked)

@@ -1,6 +1,6 @@
 import math
 import threading
-from collections import deque
+from array import array
 
 _SAMPLES_BEYOND = 50
 _MAX_SAMPLES = 10_000
@@ -12,20 +12,24 @@ class LatencyTracker:
 
     def __init__(self, fraction: float) -> None:
         self.value: float | None = None
-        self._fraction = fraction
-        capacity = min(_MAX_SAMPLES, round(_SAMPLES_BEYOND / (1 - fraction)))
-        self._samples: deque[float] = deque(maxlen=capacity)
-        self._refresh_every = capacity // _REFRESHES_PER_TURNOVER
-        self._since_refresh = 0
+        self._samples = array("f")
         self._lock = threading.Lock()
+        self.configure(fraction)
+
+    def configure(self, fraction: float) -> None:
+        with self._lock:
+            self._fraction = fraction
+            self._capacity = min(_MAX_SAMPLES, round(_SAMPLES_BEYOND / (1 - fraction)))
+            self._until_refresh = self._capacity // _REFRESHES_PER_TURNOVER
 
     def record(self, latency: float) -> None:
         with self._lock:
             self._samples.append(latency)
-            self._since_refresh += 1
-            if self._since_refresh < self._refresh_every:
+            self._until_refresh -= 1
+            if self._until_refresh:
                 return
-            self._since_refresh = 0
-            samples = list(self._samples)
+            self._until_refresh = self._capacity // _REFRESHES_PER_TURNOVER
+            self._samples = self._samples[-self._capacity :]
+            samples = self._samples.tolist()
         samples.sort()
         self.value = samples[math.floor(self._fraction * len(samples))]

@@ -5,14 +5,16 @@ from .permits import Permits
 from .ticket import Ticket
 
 
-class Limiter(Permits):
+class Limiter(Permits[Concurrency]):
     """A bulkhead, with an optional short first-come queue."""
 
     def __init__(self, settings: Concurrency) -> None:
         super().__init__(settings)
-        self._max_wait = settings.max_wait or 0.0
-        self._max_queue = settings.max_queue if settings.max_wait else 0
         self._queue: OrderedDict[Ticket, None] = OrderedDict()
+
+    @property
+    def _max_queue(self) -> int:
+        return self.settings.max_queue if self.settings.max_wait else 0
 
     def refuses(self) -> bool:
         """Whether `acquire` would refuse just now. If so, the call counts as refused."""
@@ -29,7 +31,7 @@ class Limiter(Permits):
             self._note_held_back()
             if time_to_spare <= 0 or self.waiting >= self._max_queue:
                 return False
-            ticket = Ticket(min(self._max_wait, time_to_spare))
+            ticket = Ticket(min(self.settings.max_wait or 0.0, time_to_spare))
             self._queue[ticket] = None
             self.waiting += 1
             return ticket

@@ -10,11 +10,16 @@ class RateLimiter:
     """A token bucket that starts full."""
 
     def __init__(self, settings: RateLimit) -> None:
-        self._per_second = settings.per_second
-        self._burst = settings.burst or math.ceil(settings.per_second)
-        self._tokens = float(self._burst)
+        self._tokens = math.inf
         self._filled_at = -math.inf
         self._lock = threading.Lock()
+        self.configure(settings)
+
+    def configure(self, settings: RateLimit) -> None:
+        with self._lock:
+            self._per_second = settings.per_second
+            self._burst = settings.burst or math.ceil(settings.per_second)
+            self._tokens = min(self._tokens, self._burst)
 
     def take(self, now: float) -> float:
         """0 if a token was taken. Otherwise, the wait until there is one."""

@@ -27,6 +27,10 @@ class RollingWindow:
         self._bucket_ends = -math.inf
         self.total = self.marked = 0
 
+    def resized(self, length: float) -> "RollingWindow":
+        """Counts do not carry over into buckets of another width."""
+        return self if length == self.length else RollingWindow(length)
+
     def add(self, now: float, total: int, marked: int) -> None:
         if now >= self._bucket_ends:
             self._roll(now)

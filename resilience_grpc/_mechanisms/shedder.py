@@ -32,11 +32,9 @@ class _Lane:
         return now - self.busy_since > _INTERVAL and self.longest_wait(now) > _TOLERATED_WAIT
 
 
-class Shedder(Permits):
+class Shedder(Permits[LoadShedding]):
     def __init__(self, settings: LoadShedding) -> None:
         super().__init__(settings)
-        self._max_wait = settings.max_wait
-        self._max_queue = settings.max_queue
         self._lanes = [_Lane() for _ in Priority]
 
     def baseline(self, method: str) -> float:
@@ -65,8 +63,8 @@ class Shedder(Permits):
             lane = self._lanes[priority]
             if not lane.tickets:
                 lane.busy_since = now
-            patience = _OVERLOADED_PATIENCE if now < lane.overloaded_until else self._max_wait
-            ticket = Ticket(min(patience, self._max_wait, time_to_spare))
+            patience = _OVERLOADED_PATIENCE if now < lane.overloaded_until else math.inf
+            ticket = Ticket(min(patience, self.settings.max_wait, time_to_spare))
             lane.tickets[ticket] = now
             if place is True:
                 self.waiting += 1
@@ -90,7 +88,7 @@ class Shedder(Permits):
         if is_overloaded and len(lane.tickets) >= self._short_queue():
             lane.overloaded_until = now + _INTERVAL
             return next(iter(lane.tickets)) if lane.longest_wait(now) > _OVERLOADED_PATIENCE else False
-        if self.waiting < self._max_queue:
+        if self.waiting < self.settings.max_queue:
             return True
         lane.overloaded_until = now + _INTERVAL
         return next((next(iter(lower.tickets)) for lower in lanes[:priority] if lower.tickets), False)

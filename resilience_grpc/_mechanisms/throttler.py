@@ -20,6 +20,11 @@ class Throttler:
         self._windows = [RollingWindow(settings.window) for _ in Priority]
         self._last_sent_at = [-math.inf for _ in Priority]
 
+    def configure(self, settings: Throttle) -> None:
+        with self._lock:
+            self.settings = settings
+            self._windows = [window.resized(settings.window) for window in self._windows]
+
     def admit(self, priority: Priority, now: float) -> bool:
         with self._lock:
             window = self._windows[priority]

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from grpc import StatusCode
+
 from .levels import Level, S, Side
 from .problems import KeyPath, Problems, quote
 from .schema import ClientSettings, Limit, ServerSettings
 from .values import format_duration
 
-_SHAREABLE = ("retry_budget", "circuit_breaker", "concurrency", "rate_limit", "throttle")
+_SHAREABLE = ("retry_budget", "circuit_breaker", "concurrency", "rate_limit", "throttle", "isolation")
+_RUNS_TWICE = "can run a call twice"
+_STANDS_IN = "answers one call with the work of another"
 
 
 class Contradiction(NamedTuple):
@@ -21,11 +25,11 @@ def client_contradictions(settings: ClientSettings) -> Iterator[Contradiction]:
     if retry and hedge:
         yield Contradiction(("hedge", "retry"), "retry and hedge cannot both be set at one level; keep one")
     if hedge:
-        yield from _needs_idempotent(settings, "hedge")
+        yield from _needs_idempotent(settings, "hedge", _RUNS_TWICE)
         yield from _at_most(settings, "hedge.after", "timeout")
     if retry:
         if retry.attempt_timeout:
-            yield from _needs_idempotent(settings, "retry.attempt_timeout")
+            yield from _needs_idempotent(settings, "retry.attempt_timeout", _RUNS_TWICE)
         yield from _at_most(settings, "retry.attempt_timeout", "timeout")
         yield from _at_most(settings, "retry.backoff.initial", "retry.backoff.max")
     if breaker:
@@ -36,6 +40,31 @@ def client_contradictions(settings: ClientSettings) -> Iterator[Contradiction]:
                 "this breaker can never open: set failure_rate or consecutive_failures, or turn it off",
             )
     yield from _limit_contradictions(settings)
+    yield from _sharing_contradictions(settings)
+
+
+def _sharing_contradictions(settings: ClientSettings) -> Iterator[Contradiction]:
+    if settings.collapse:
+        yield from _needs_idempotent(settings, "collapse", _STANDS_IN)
+    if settings.batch:
+        yield from _needs_idempotent(settings, "batch", _STANDS_IN)
+        yield from _at_most(settings, "batch.window", "timeout")
+        if not settings.batch.handler:
+            yield Contradiction(("batch.handler", "batch"), "batch needs a handler")
+    if fallback := settings.fallback:
+        if fallback.cache_for:
+            yield from _needs_idempotent(settings, "fallback.cache_for", _STANDS_IN)
+        if not (fallback.cache_for or fallback.handler or fallback.response is not None):
+            yield Contradiction(
+                ("fallback.cache_for", "fallback.handler", "fallback.response", "fallback"),
+                "fallback needs cache_for, handler or response; set one, or turn it off",
+            )
+        if StatusCode.CANCELLED in fallback.codes:
+            yield Contradiction(("fallback.codes",), "a cancelled call has no use for a fallback")
+    if revealing := sorted(settings.ignore_metadata & {"authorization", "cookie"}):
+        yield Contradiction(
+            ("ignore_metadata",), f"ignoring {revealing[0]!r} would give one user's responses to another"
+        )
 
 
 def server_contradictions(settings: ServerSettings) -> Iterator[Contradiction]:
@@ -65,11 +94,11 @@ def bounds_contradictions(limit: Limit, name: str) -> Iterator[Contradiction]:
         )
 
 
-def _needs_idempotent(settings: ClientSettings, key: str) -> Iterator[Contradiction]:
+def _needs_idempotent(settings: ClientSettings, key: str, because: str) -> Iterator[Contradiction]:
     if not settings.idempotent:
         yield Contradiction(
             (key, "idempotent"),
-            f"{key} can run a call twice, so it needs 'idempotent: true'; set that, or turn it off here",
+            f"{key} {because}, so it needs 'idempotent: true'; set that, or turn it off here",
         )
 
 

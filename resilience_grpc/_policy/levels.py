@@ -70,7 +70,9 @@ def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     merged = dict(inherited)
     for key, value in own.items():
         below = merged.get(key)
-        merged[key] = _merge(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+        # A stub response is data, and one method's fields would not fit another's message.
+        merges = isinstance(below, dict) and isinstance(value, dict) and key != "response"
+        merged[key] = _merge(merged[key], value) if merges else value
     return merged
 
 

@@ -28,13 +28,16 @@ class Policy:
 
 
 def load_file(path: str | os.PathLike[str]) -> Policy:
+    return load_text(read_file(path), os.fspath(path))
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
     name = os.fspath(path)
     try:
         with open(name, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Problems(name).fatal(START_OF_FILE, f"cannot read the file: {error.strerror}") from error
-    return load_text(data, name)
 
 
 def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
@@ -55,6 +58,9 @@ def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
     report_contradictions(server, server_contradictions, document.faulty, problems)
     for side in ("client", "server"):
         _report_impossible_names(data.get(side, {}).get("services", Mapping()), problems)
+    for level in client.methods.values():
+        if level.settings.health_check and (place := level.place_of("health_check")):
+            problems.add(place, "health_check asks about a whole service; move it to the service")
     file = PolicyFile.model_validate(data)
     if (shedding := file.server.load_shedding) is not None:
         for contradiction in bounds_contradictions(shedding, "load_shedding"):

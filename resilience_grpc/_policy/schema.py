@@ -3,7 +3,7 @@
 The same classes describe one level as written and a method's settings once the levels are merged.
 """
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from grpc import StatusCode
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
@@ -18,6 +18,7 @@ from .values import (
     DurationOrOff,
     DurationOrZero,
     Margin,
+    MetadataKeys,
     OptionalSwitch,
     Percentile,
     Priority,
@@ -49,8 +50,23 @@ Mechanism = Annotated[_S | None, BeforeValidator(_mechanism)]
 Per = Annotated[
     Literal["method", "service"], PlainValidator(values.choice({"method": "method", "service": "service"}))
 ]
+Mode = Annotated[
+    Literal["enforce", "observe"] | None,
+    PlainValidator(values.choice({"enforce": "enforce", "observe": "observe"})),
+]
 Rate = Annotated[float, PlainValidator(values.number(0.0001, 10_000_000))]
 Attempts = Annotated[int, PlainValidator(values.whole_number(1, 100))]
+Threshold = Annotated[int, PlainValidator(values.whole_number(1, 1000))]
+
+FAILURE_CODES = frozenset(
+    {
+        StatusCode.UNAVAILABLE,
+        StatusCode.INTERNAL,
+        StatusCode.UNKNOWN,
+        StatusCode.DATA_LOSS,
+        StatusCode.DEADLINE_EXCEEDED,
+    }
+)
 
 
 class Backoff(Section):
@@ -86,20 +102,13 @@ class CircuitBreaker(Section):
     window: Duration = 10.0
     consecutive_failures: CountOrOff = None
     slow_call: DurationOrOff = None
-    codes: Codes = frozenset(
-        {
-            StatusCode.UNAVAILABLE,
-            StatusCode.INTERNAL,
-            StatusCode.UNKNOWN,
-            StatusCode.DATA_LOSS,
-            StatusCode.DEADLINE_EXCEEDED,
-        }
-    )
+    codes: Codes = FAILURE_CODES
     open_for: Duration = 5.0
     max_open_for: DurationOrOff = None
-    probes: Annotated[int, PlainValidator(values.whole_number(1, 1000))] = 1
+    probes: Threshold = 1
     ramp_for: DurationOrOff = None
     per: Per = "method"
+    mode: Mode = None
 
 
 class Limit(Section):
@@ -107,6 +116,7 @@ class Limit(Section):
     limit: Annotated[int | Literal["adaptive"], PlainValidator(values.limit)] = 0
     min_limit: Count = 1
     max_limit: Count = 100_000
+    mode: Mode = None
 
 
 class LoadShedding(Limit):
@@ -129,6 +139,7 @@ class RateLimit(Section):
     per_second: Rate = 0.0  # Required, like `limit`.
     burst: CountOrOff = None
     per: Per = "service"
+    mode: Mode = None
 
 
 class ServerRateLimit(RateLimit):
@@ -141,9 +152,42 @@ class Throttle(Section):
     min_per_second: Rate = 2.0
     codes: Codes = frozenset({StatusCode.RESOURCE_EXHAUSTED})
     per: Per = "service"
+    mode: Mode = None
+
+
+class Fallback(Section):
+    cache_for: DurationOrOff = None
+    handler: Annotated[str | None, values.or_off(values.name)] = None
+    response: Annotated[dict[str, Any] | None, values.or_off(values.message)] = None
+    codes: Codes = FAILURE_CODES
+    max_concurrent: Count = 10
+
+
+class Batch(Section):
+    handler: Annotated[str, PlainValidator(values.name)] = ""  # Required, like `limit`.
+    window: Duration = 0.01
+    max_size: Count = 100
+
+
+class Isolation(Section):
+    threads: Annotated[int, PlainValidator(values.whole_number(1, 10_000))] = 10
+    queue: Annotated[int, PlainValidator(values.whole_number(0, 1_000_000))] = 0
+    per: Per = "service"
+
+
+class HealthCheck(Section):
+    interval: Duration = 10.0
+    unhealthy_threshold: Threshold = 3
+    healthy_threshold: Threshold = 2
+
+
+class Cache(Section):
+    max_entries: Count = 10_000
+    max_size: Size = 32 * 1024 * 1024
 
 
 class ClientSettings(Section):
+    mode: Mode = None
     timeout: DurationOrOff = None
     idempotent: OptionalSwitch = None
     wait_for_ready: OptionalSwitch = None
@@ -154,9 +198,16 @@ class ClientSettings(Section):
     concurrency: Mechanism[Concurrency] = None
     rate_limit: Mechanism[RateLimit] = None
     throttle: Mechanism[Throttle] = None
+    fallback: Mechanism[Fallback] = None
+    collapse: Switch = False
+    batch: Mechanism[Batch] = None
+    ignore_metadata: MetadataKeys = frozenset()
+    isolation: Mechanism[Isolation] = None
+    health_check: Mechanism[HealthCheck] = None
 
 
 class ServerSettings(Section):
+    mode: Mode = None
     timeout: DurationOrOff = None
     min_time_remaining: DurationOrOff = None
     priority: Annotated[Priority, PlainValidator(values.choice(values.PRIORITIES))] = Priority.NORMAL
@@ -174,12 +225,15 @@ class ServerService(ServerSettings):
 
 
 class Client(Section):
+    mode: Mode = None
     defaults: ClientSettings = ClientSettings.model_construct()
     services: dict[str, ClientService] = {}
     replay_memory: Size = 64 * 1024 * 1024
+    cache: Cache = Cache.model_construct()
 
 
 class Server(Section):
+    mode: Mode = None
     defaults: ServerSettings = ServerSettings.model_construct()
     services: dict[str, ServerService] = {}
     deadline_margin: Annotated[Margin, PlainValidator(values.margin)] = Margin(0.05, 0.005)
@@ -189,5 +243,6 @@ class Server(Section):
 
 class PolicyFile(Section):
     version: Annotated[int, PlainValidator(_version)] = 1
+    mode: Mode = None
     client: Client = Client.model_construct()
     server: Server = Server.model_construct()

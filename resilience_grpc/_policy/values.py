@@ -172,13 +172,13 @@ def choice(options: dict[str, Any]) -> Callable[[object], Any]:
 
 
 def error_code(value: object) -> StatusCode:
-    name = re.sub(r"[\s-]", "_", _text(value, "a status code")).upper()
-    if name not in _CODES:
+    word = re.sub(r"[\s-]", "_", _text(value, "a status code")).upper()
+    if word not in _CODES:
         errors = (code.name for code in StatusCode if code is not StatusCode.OK)
-        raise ValueError(f"unknown status code {quote(value)}; {suggestion(name, errors)}")
-    if _CODES[name] is StatusCode.OK:
+        raise ValueError(f"unknown status code {quote(value)}; {suggestion(word, errors)}")
+    if _CODES[word] is StatusCode.OK:
         raise ValueError("OK is not an error code")
-    return _CODES[name]
+    return _CODES[word]
 
 
 def delay_or_percentile(value: object) -> float | Percentile:
@@ -207,6 +207,24 @@ def limit(value: object) -> int | Literal["adaptive"]:
         raise ValueError(str(error).replace("expected", "expected 'adaptive' or", 1)) from None
 
 
+def name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[\w.-]{1,200}", value.strip()):
+        raise _not_a("the name under which a function is registered", value)
+    return value.strip()
+
+
+def metadata_key(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[a-z0-9_.-]{1,200}", value.strip().lower()):
+        raise _not_a("a metadata key such as x-request-id", value)
+    return value.strip().lower()
+
+
+def message(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise _not_a("the response's fields, or {} for the empty response", value)
+    return value
+
+
 def or_off(parse: Callable[[object], Any]) -> PlainValidator:
     return PlainValidator(lambda value: None if is_off(value) else parse(value))
 
@@ -223,4 +241,5 @@ Count = Annotated[int, PlainValidator(whole_number(1, 1_000_000))]
 CountOrOff = Annotated[int | None, or_off(whole_number(1, 1_000_000))]
 Switch = Annotated[bool, PlainValidator(switch)]
 OptionalSwitch = Annotated[bool | None, PlainValidator(switch)]
+MetadataKeys = Annotated[frozenset[Annotated[str, PlainValidator(metadata_key)]], BeforeValidator(_as_list)]
 Codes = Annotated[frozenset[Annotated[StatusCode, PlainValidator(error_code)]], BeforeValidator(_as_list)]

@@ -27,6 +27,12 @@ _SYNTAX_HINTS = {
 }
 
 
+class Plain(str):
+    """A scalar written without quotes. Only data that has no schema needs to know."""
+
+    __slots__ = ()
+
+
 class Mapping(dict[str, Any]):
     def __init__(self) -> None:
         self.key_places: dict[str, Place] = {}
@@ -106,7 +112,7 @@ class _Reader:
         values_before = self._values
         self._count(1, place)
         if isinstance(event, yaml.ScalarEvent):
-            value = None if not event.style and event.value in _NULLS else event.value
+            value = event.value if event.style else None if event.value in _NULLS else Plain(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(depth)
         else:
@@ -146,7 +152,7 @@ class _Reader:
             elif key in mapping:
                 self._problems.add(key_place, duplicate_key(key, mapping.key_places[key]))
             else:
-                mapping.put(key, value, key_place, key_place if value is None else place)
+                mapping.put(str(key), value, key_place, key_place if value is None else place)
         for source in merged:
             for key, value in source.items():
                 if key not in mapping:

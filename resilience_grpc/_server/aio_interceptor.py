@@ -68,7 +68,7 @@ async def _start(call: ServerCall, context: Any) -> AsyncContext:
 
 
 async def _fail(call: ServerCall, context: Any, error: Exception) -> None:
-    end(call, context, raised=True)
+    end(call, context, error)
     if status := kept_status(error, context):
         await context.abort(*status)
 

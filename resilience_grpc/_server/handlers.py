@@ -7,7 +7,8 @@ from typing import Any
 
 import grpc
 
-from .._core.registry import Registry, Route
+from .._core.registry import Registry
+from .._core.routes import Route
 from .._core.server_call import KEPT_CODES, ServerCall
 
 Behaviour = Callable[..., Any]
@@ -17,6 +18,12 @@ _KINDS: dict[tuple[bool, bool], tuple[str, Callable[..., Any]]] = {
     (False, True): ("unary_stream", grpc.unary_stream_rpc_method_handler),
     (True, False): ("stream_unary", grpc.stream_unary_rpc_method_handler),
     (True, True): ("stream_stream", grpc.stream_stream_rpc_method_handler),
+}
+_OK = grpc.StatusCode.OK
+# An aio handler may have set the code as a number.
+_CODES: dict[object, grpc.StatusCode] = {
+    None: _OK,
+    **{name: code for code in grpc.StatusCode for name in (code, code.value[0])},
 }
 
 
@@ -43,13 +50,15 @@ def refusing_handler(refuse: Behaviour) -> Any:
     return grpc.stream_unary_rpc_method_handler(refuse)
 
 
-def end(call: ServerCall, context: Any, raised: bool = False) -> None:
+def end(call: ServerCall, context: Any, error: Exception | None = None) -> None:
     """Comes before the status goes out, so that the caller's next call finds the permit free."""
-    failed = raised or _has_failed(context)
+    code = _CODES.get(context.code(), grpc.StatusCode.UNKNOWN)
+    if error is not None and code is _OK:
+        code = status[0] if (status := kept_status(error, context)) else grpc.StatusCode.UNKNOWN
     if call.request.calls and _caller_has_gone(context):
         call.request.cancel()  # The handler noticed before grpcio told us.
-    call.finish(monotonic(), succeeded=not failed)
-    trailers = call.trailers(context.trailing_metadata(), failed)
+    call.finish(monotonic(), code)
+    trailers = call.trailers(context.trailing_metadata(), code is not _OK)
     if trailers is not None:
         context.set_trailing_metadata(trailers)
 
@@ -64,14 +73,9 @@ def _caller_has_gone(context: Any) -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def _has_failed(context: Any) -> bool:
-    # An aio handler may have set the code as a number.
-    return context.code() not in (None, grpc.StatusCode.OK, 0)
-
-
 def kept_status(error: Exception, context: Any) -> tuple[grpc.StatusCode, str] | None:
     """The status to pass up for a downstream error that the handler did not catch, if it is one to keep."""
-    if not isinstance(error, grpc.Call | grpc.aio.AioRpcError) or _has_failed(context):
+    if not isinstance(error, grpc.Call | grpc.aio.AioRpcError) or _CODES.get(context.code()) is not _OK:
         return None
     code = error.code()
     return (code, error.details() or "") if code in KEPT_CODES else None

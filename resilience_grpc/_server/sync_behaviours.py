@@ -93,7 +93,7 @@ def _step(call: ServerCall, context: Any, function: Callable[..., Any], *argumen
     try:
         return function(*arguments)
     except Exception as error:
-        end(call, context, raised=True)
+        end(call, context, error)
         if status := kept_status(error, context):
             context.abort(*status)
         raise

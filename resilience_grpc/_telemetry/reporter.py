@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import time
 
 from grpc import StatusCode
@@ -13,35 +14,43 @@ from .._mechanisms.breaker import State, Transition
 _log = logging.getLogger("resilience_grpc")
 
 _STANDARD_NAMES = {"code": "rpc.status_code"}
+_WARNING_INTERVAL = 60.0
+_MAX_WARNINGS_REMEMBERED = 1000
 
 
 class Reporter:
     def __init__(self, tracer_provider: trace.TracerProvider | None) -> None:
         self._tracer = trace.get_tracer("resilience_grpc", tracer_provider=tracer_provider)
-        self._has_failed = False
+        self._warned_at: dict[tuple[object, ...], float] = {}
 
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
         subject = repr(name) if target is None else f"{name!r} at {target!r}"
         with contextlib.suppress(Exception):  # A broken log handler must not fail the call.
             if transition.state is State.OPEN:
-                _log.warning(
-                    "Circuit breaker for %s opened for %.3gs (%s)",
-                    subject,
-                    transition.open_for,
-                    transition.cause,
-                )
+                pause = "" if transition.open_for is None else f" for {transition.open_for:.3g}s"
+                _log.warning("Circuit breaker for %s opened%s (%s)", subject, pause, transition.cause)
             elif transition.state is State.HALF_OPEN:
                 _log.info("Circuit breaker for %s is half-open", subject)
             else:
-                _log.info("Circuit breaker for %s closed", subject)
+                level = logging.WARNING if transition.cause in ("forced", "released") else logging.INFO
+                _log.log(level, "Circuit breaker for %s closed (%s)", subject, transition.cause)
+
+    def warn(self, message: str, *names: object, error: BaseException | None = None) -> None:
+        """Once a minute at most, because the cause may be met by every call."""
+        key, now = (message, *names), time.monotonic()
+        if now < self._warned_at.get(key, -math.inf) + _WARNING_INTERVAL:
+            return
+        if len(self._warned_at) >= _MAX_WARNINGS_REMEMBERED:
+            self._warned_at = {}
+        self._warned_at[key] = now
+        with contextlib.suppress(Exception):
+            _log.warning(message, *names, exc_info=error)
 
     def call_ended(self, record: CallRecord) -> None:
         try:
             self._write_span(record)
-        except Exception:
-            if not self._has_failed:
-                self._has_failed = True
-                _log.exception("Recording a span failed; later failures will not be logged")
+        except Exception as error:
+            self.warn("Recording a span failed", error=error)
 
     def _write_span(self, record: CallRecord) -> None:
         # The span is written whole at the end, because only then is it known that the call needs one.

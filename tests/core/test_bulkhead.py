@@ -2,7 +2,7 @@ from grpc import StatusCode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._core.registry import Route
+from resilience_grpc._core.routes import Route
 from tests.support.virtual import METHOD, Node, answering, client, hanging
 
 OK = StatusCode.OK
@@ -86,9 +86,9 @@ def test_a_server_call_abandoned_in_the_queue_passes_its_permit_on():
     node = Node("server: {defaults: {concurrency: {limit: 1, max_wait: 1s}}}")
     running, gone, patient = node.arrive(), node.arrive(), node.arrive()
     tickets = [call.admit(0) for call in (running, gone, patient)]
-    running.finish(0, succeeded=True)
+    running.finish(0, StatusCode.OK)
     gone.abandon(0)
     assert tickets[2].granted and patient.admit(0) is None and patient.is_admitted
     for _ in range(2):
-        patient.finish(0, succeeded=True)
+        patient.finish(0, StatusCode.OK)
         assert patient.plan.limiter.in_flight == 0

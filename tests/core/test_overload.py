@@ -143,7 +143,7 @@ def test_a_full_queue_makes_room_for_a_higher_priority():
     tickets = [call.admit(0) for call in calls]
     assert [ticket and ticket.granted for ticket in tickets] == [None, False, None, None, None]
     assert calls[3].refusal.reason == "overload"
-    calls[0].finish(0, succeeded=True)
+    calls[0].finish(0, StatusCode.OK)
     assert (tickets[2].granted, tickets[4].granted) == (None, True)
 
 

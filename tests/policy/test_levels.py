@@ -6,7 +6,7 @@ import pytest
 from grpc import StatusCode
 
 from resilience_grpc._core import registry
-from resilience_grpc._core.registry import Route
+from resilience_grpc._core.routes import Route
 from resilience_grpc._policy.loader import load_file, load_text
 from tests.support.virtual import Node
 
@@ -89,7 +89,7 @@ def test_the_table_of_plans_is_bounded(monkeypatch):
     plans = Node("client: {defaults: {circuit_breaker: {}}}").registry
     for number in range(50):
         plans.client_plan(Route(f"/a.B/M{number}", False))
-    assert len(plans.states) == 10
+    assert len(plans.plans()) == len({key.name for key in plans.mechanisms()}) == 10
 
 
 def test_version_alone_turns_nothing_on():

@@ -96,7 +96,7 @@ class Model:
             self.node.records.clear()
         elif job.fails:
             self._end(job, "failed")
-            inbound.finish(now, succeeded=False)
+            inbound.finish(now, StatusCode.UNKNOWN)
         else:
             if not self.cancels:
                 inbound.enter_thread()
@@ -112,7 +112,7 @@ class Model:
     def _done(self, job, inbound):
         self._busy -= 1
         self._end(job, "served")
-        inbound.finish(self.clock.time, succeeded=True)
+        inbound.finish(self.clock.time, StatusCode.OK)
         self._work_on_next()
 
 

@@ -12,11 +12,16 @@ QUICK = "backoff: {initial: 1ms, max: 2ms}"
 
 
 def in_flight(resilience):
-    return sum(abs(getattr(state, "in_flight", 0)) for state in list(resilience._registry.states.values()))
+    return sum(abs(getattr(state, "in_flight", 0)) for state in resilience._registry.mechanisms().values())
+
+
+def mechanism(resilience, name):
+    [state] = [state for key, state in resilience._registry.mechanisms().items() if key.mechanism == name]
+    return state
 
 
 def is_idle(resilience):
-    return in_flight(resilience) == 0 and resilience._registry.replay_memory.used == 0
+    return in_flight(resilience) == 0 and resilience._registry.states.replay_memory.used == 0
 
 
 class Rig:

@@ -12,8 +12,9 @@ from resilience_grpc._core.attempt import Reply
 from resilience_grpc._core.client_call import ClientCall
 from resilience_grpc._core.driver import Driver
 from resilience_grpc._core.refusals import Refusal
-from resilience_grpc._core.registry import Registry, Route
+from resilience_grpc._core.registry import Registry
 from resilience_grpc._core.request import current_request
+from resilience_grpc._core.routes import Route
 from resilience_grpc._core.server_call import ServerCall
 from resilience_grpc._core.wire import with_header
 from resilience_grpc._policy.loader import load_text
@@ -122,6 +123,7 @@ class Node:
         self.clock = clock or Clock()
         self.records = []
         self.transitions = []
+        self.warnings = []
         policy = load_text("version: 1\n" + policy) if isinstance(policy, str) else policy
         self.registry = Registry(policy, self, chance or random.Random(1).random)
 
@@ -130,6 +132,9 @@ class Node:
 
     def breaker_changed(self, name, target, transition):
         self.transitions.append(transition.state.value)
+
+    def warn(self, message, *names, error=None):
+        self.warnings.append(message % names)
 
     def events(self):
         return [

@@ -46,7 +46,7 @@ def test_one_trial_goes_through_after_the_cooldown_and_closes_it(rig, runtime, c
     assert [(record.levelname, record.getMessage().split("' ")[1]) for record in caplog.records] == [
         ("WARNING", "opened for 0.05s (consecutive_failures)"),
         ("INFO", "is half-open"),
-        ("INFO", "closed"),
+        ("INFO", "closed (probes_succeeded)"),
     ]
 
 

@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from tests.support.clients import ATTACHMENTS, STYLES, Style
-from tests.support.rig import in_flight
+from tests.support.rig import in_flight, mechanism
 from tests.support.servers import LOOP, Act, Script, eventually
 
 ONE = "concurrency: {limit: 1}"
@@ -35,7 +35,7 @@ def test_a_waiting_call_runs_when_a_permit_is_freed(rig, style, attach):
     first = client.start()
     script.held()
     second = client.start(style)
-    [limiter] = policy._registry.states.values()
+    limiter = mechanism(policy, "concurrency")
     eventually(lambda: limiter.waiting)
     gate.set()
     assert b"".join(first.observed().responses) == b"".join(second.observed().responses) == b"ab"

@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from tests.support.clients import STYLES, Style
-from tests.support.rig import QUICK, in_flight
+from tests.support.rig import QUICK, in_flight, mechanism
 from tests.support.servers import PATIENCE, Act, Script, eventually
 
 ONE = "concurrency: {limit: 1}"
@@ -79,7 +79,7 @@ def test_a_call_may_wait_a_bounded_time_for_a_permit(rig, serve, max_wait, serve
     script.held()
     second = client.start()
     if served:
-        [limiter] = policy._registry.states.values()
+        limiter = mechanism(policy, "concurrency")
         eventually(lambda: limiter.waiting)
         gate.set()
         assert second.observed().responses == [b"ab"]
@@ -180,7 +180,7 @@ def test_unknown_methods_leave_no_state(rig, serve):
     policy = rig.policy(server=ONE)
     client = serve(Script(), policy)
     assert {client.call(name=f"/a.B/{n}").code for n in range(5)} == {grpc.StatusCode.UNIMPLEMENTED}
-    assert not policy._registry.states and not policy._registry._server_plans
+    assert not policy._registry.states.mechanisms and not policy._registry._server_plans
 
 
 def test_the_executor_is_an_ordinary_pool_for_other_work(rig):

@@ -10,7 +10,9 @@ FUTURE = Style("sync", "unary_unary", "future")
 
 
 def shedder(policy):
-    [state] = [state for key, state in policy._registry.states.items() if key.mechanism == "load_shedding"]
+    [state] = [
+        state for key, state in policy._registry.states.mechanisms.items() if key.mechanism == "load_shedding"
+    ]
     return state
 
 

@@ -1,0 +1,143 @@
+"""Different calls made close together become one call of the user's batcher."""
+
+import inspect
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+from grpc import StatusCode
+
+from .._mechanisms.statistics import Outcome
+from .account import Ending
+from .attempt import Reply
+from .client_call import ClientCall
+from .frozen import copy_of
+from .groups import Groups
+from .port import Port
+from .promise import Promise, Result
+from .question import Question
+from .raised import outcome_of_error, reply_in
+from .request import Request
+from .sharing import SharedWork, scope_under, wait_in
+from .verdicts import outcome_of
+from .wire import STOP
+
+
+class _Member(NamedTuple):
+    call: ClientCall
+    request: Any
+
+
+def batch(
+    call: ClientCall, question: Question, audience: Hashable, batches: Groups, port: Port
+) -> Promise | None:
+    """None if the call must go alone."""
+    plan = call.plan
+    assert plan.batch is not None
+    batcher = plan.functions.batchers.get(plan.batch.handler)
+    if batcher is None:
+        plan.observer.warn(
+            "No batcher %r is registered, so %r is not batched", plan.batch.handler, plan.method
+        )
+        return None
+    waiter, candidate = Promise(), SharedWork((audience, call.priority, port.lane))
+    candidate.start = _Batch(call, question, batcher, batches, candidate, port).send
+    group = batches.join(candidate, waiter, _Member(call, question.request), plan.batch.max_size)
+    if group is None:
+        return None
+    assert isinstance(group, SharedWork)
+    wait_in(batches, group, waiter, call, port.scheduler)
+    if group.is_closed:
+        group.start()
+    elif group is candidate:
+        port.scheduler.call_later(plan.batch.window, group.start)
+    return waiter
+
+
+class _Batch:
+    def __init__(
+        self,
+        first: ClientCall,
+        question: Question,
+        batcher: Callable[..., Any],
+        batches: Groups,
+        group: SharedWork,
+        port: Port,
+    ) -> None:
+        self._plan, self._question, self._batcher = first.plan, question, batcher
+        self._batches, self._group, self._port = batches, group, port
+        self._request = Request(first.count, first.is_sealed, first.priority)
+        self._scope = scope_under(self._request)
+        self._once = threading.Lock()
+
+    def send(self) -> None:
+        if not self._once.acquire(blocking=False) or not (members := self._batches.close(self._group)):
+            return
+        self._request.deadline = max(member.call.deadline for member in members.values())
+        requests = [member.request for member in members.values()]
+        function = partial(self._batcher, requests, **self._options())
+        work = self._scope.run(self._port.run, function, self._batches.running)
+        work.when_settled(partial(self._hand_out, list(members)))
+        self._group.over.when_settled(partial(self._stop, work))
+
+    def _options(self) -> dict[str, Any]:
+        offered = {
+            "metadata": self._question.distinguishing_metadata(self._plan),
+            "credentials": self._question.credentials,
+            "target": self._plan.target,
+        }
+        wanted = inspect.signature(self._batcher).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
+        return {name: value for name, value in offered.items() if takes_any or name in wanted}
+
+    def _stop(self, work: Promise, _: Result) -> None:
+        # Calls that have reached their deadline are left to time out, so that their breaker counts it.
+        if work.result is None and self._port.scheduler.now() < self._request.deadline:
+            work.cancel()
+            self._request.cancel()
+
+    def _hand_out(self, waiters: list[Promise], whole: Result) -> None:
+        if whole.code is StatusCode.OK:
+            answers = whole.response
+            if isinstance(answers, list | tuple) and len(answers) == len(waiters):
+                # All are copied before any is handed over, in case two are one object.
+                results = [self._result_of(answer) for answer in answers]
+            else:
+                error = TypeError("a batcher must return a list with one answer for each request")
+                results = [self._broken(error)] * len(waiters)
+        elif whole.error is None:
+            return  # Everyone has left.
+        else:
+            is_status = reply_in(whole.error) is not None
+            results = [self._result_of(whole.error) if is_status else self._broken(whole.error)] * len(
+                waiters
+            )
+        for waiter, result in zip(waiters, results, strict=True):
+            waiter.settle(result)
+
+    def _result_of(self, answer: Any) -> Result:
+        codes = self._plan.failure_codes
+        if isinstance(answer, StatusCode) and answer is not StatusCode.OK:
+            return self._ended(Result(answer, details=answer.name), outcome_of(Reply(answer), False, codes))
+        if isinstance(answer, BaseException):
+            # An exception with no status is the batcher's own verdict on one request.
+            reply = reply_in(answer) or Reply(StatusCode.UNKNOWN, is_local=True)
+            return self._ended(Result(reply.code, error=answer), outcome_of_error(answer, reply, codes))
+        try:
+            self._question.responses.check(answer)
+        except Exception as error:
+            return self._broken(error)
+        return self._ended(Result(StatusCode.OK, copy_of(answer)), Outcome.SUCCESS)
+
+    def _broken(self, error: BaseException) -> Result:
+        self._plan.observer.warn("The batcher for %r failed", self._plan.method, error=error)
+        return self._ended(
+            Result(StatusCode.INTERNAL, details=f"The batcher failed: {error!r}"), Outcome.ERROR
+        )
+
+    def _ended(self, result: Result, outcome: Outcome) -> Result:
+        below = self._request.trailer(failed=True)
+        assert below is not None and below.attempt is not None
+        ending = Ending(result.code, outcome, below.attempt, below.sealed, below.pushback == STOP)
+        return result._replace(ending=ending)

@@ -1,0 +1,62 @@
+"""What a caller asked, and who else may be given the same answer."""
+
+import hashlib
+import pickle
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+
+from .plans import ClientPlan
+from .port import Responses
+from .wire import KEY, Metadata
+
+# `baggage` is not among them: applications put tenants and users in it.
+_TRACING_KEYS = frozenset(
+    {
+        KEY,
+        "b3",
+        "grpc-trace-bin",
+        "sentry-trace",
+        "traceparent",
+        "tracestate",
+        "uber-trace-id",
+        "x-amzn-trace-id",
+        "x-cloud-trace-context",
+    }
+)
+_TRACING_PREFIXES = ("x-b3-", "x-datadog-", "ot-tracer-")
+
+
+class Question(NamedTuple):
+    request: Any
+    metadata: Metadata | None
+    credentials: Any
+    # The channel and the kind of response. A channel may have credentials of its own that we cannot see.
+    source: Hashable
+    responses: Responses
+
+    def audience(self, plan: ClientPlan) -> Hashable:
+        """Equal for callers to whom the server cannot give different answers to one request."""
+        # A digest, so that no token is kept for as long as a cached response.
+        digest = hashlib.blake2b(repr(self.distinguishing_metadata(plan)).encode(errors="replace")).digest()
+        return self.source, plan.target, plan.method, self.credentials, digest
+
+    def key(self, plan: ClientPlan) -> Hashable:
+        """Raises if the request cannot be compared."""
+        request = self.request
+        if isinstance(request, Message):
+            data = request.SerializePartialToString(deterministic=True)
+        else:
+            data = pickle.dumps(request)
+        key: Any = self.audience(plan), type(request), hashlib.blake2b(data).digest()
+        hash(key)
+        return key  # type: ignore[no-any-return]
+
+    def distinguishing_metadata(self, plan: ClientPlan) -> tuple[tuple[str, Any], ...]:
+        pairs = [
+            (key, value)
+            for key, value in self.metadata or ()
+            if not (key in _TRACING_KEYS or key in plan.ignored_metadata or key.startswith(_TRACING_PREFIXES))
+        ]
+        return tuple(sorted(pairs, key=lambda pair: pair[0]))

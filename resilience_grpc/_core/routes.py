@@ -1,0 +1,22 @@
+from typing import NamedTuple
+
+
+class Route(NamedTuple):
+    """What a plan is compiled for."""
+
+    path: str  # /package.Service/Method
+    streaming: bool
+    target: str | None = None
+    is_command: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.removeprefix("/")
+
+    @property
+    def service(self) -> str:
+        return self.name.rpartition("/")[0]
+
+    @property
+    def method(self) -> str:
+        return self.name.rpartition("/")[2]

@@ -1,0 +1,104 @@
+"""A unary call that may be answered by other means than its own attempts.
+
+fallback > collapse > batch > the call's attempts
+"""
+
+from collections.abc import Callable, Hashable
+from contextvars import copy_context
+from functools import partial
+
+from grpc import StatusCode
+
+from .batch import batch
+from .client_call import ClientCall
+from .collapse import collapse
+from .fallback import Rescue
+from .port import Port
+from .promise import CANCELLED, Promise, Result
+from .question import Question
+from .sharing import interrupt_with
+
+
+class UnaryCall(Promise):
+    """Waits on one step at a time. Cancelling ends that step, whose callback then ends the call."""
+
+    _step: Promise | None = None
+    _is_cancelled = False
+
+    def __init__(self, call: ClientCall, question: Question, port: Port) -> None:
+        super().__init__()
+        self._call, self._question, self._port = call, question, port
+        call.reports_itself = False
+        call.context = self._context = copy_context()
+
+    def start(self) -> "UnaryCall":
+        call, plan = self._call, self._call.plan
+        key = self._key() if plan.flights or (plan.fallback and plan.fallback.cache_for) else None
+        reply = None
+        if plan.flights is not None and key is not None and self._may_wait(call):
+            reply = collapse(call, key, plan.flights, self._port, self._fetch)
+        self._wait_for(reply or self._fetch(call), partial(self._replied, key))
+        return self
+
+    def cancel(self) -> bool:
+        self._is_cancelled = True
+        return (step := self._step) is not None and step.cancel()
+
+    def _key(self) -> Hashable | None:
+        plan = self._call.plan
+        try:
+            return self._question.key(plan)
+        except Exception as error:
+            plan.observer.warn("A call to %r cannot be compared with others", plan.method, error=error)
+            return None
+
+    def _may_wait(self, call: ClientCall) -> bool:
+        """If not, sending it gives the proper refusal."""
+        return call.started_at < call.deadline and not call.is_unwanted
+
+    def _fetch(self, call: ClientCall) -> Promise:
+        plan, reply = call.plan, None
+        if plan.batches is not None and self._may_wait(call):
+            try:
+                audience = self._question.audience(plan)
+            except Exception:  # Malformed metadata, which sending it will report.
+                return self._port.send(call)
+            reply = batch(call, self._question, audience, plan.batches, self._port)
+        return reply or self._port.send(call)
+
+    def _wait_for(self, step: Promise, then: Callable[[Result], None]) -> None:
+        self._step = step
+        if self._is_cancelled:
+            step.cancel()
+        step.when_settled(then)
+
+    def _replied(self, key: Hashable | None, reply: Result) -> None:
+        call, port = self._call, self._port
+        if reply.code is not StatusCode.OK and reply is not CANCELLED:
+            reply = port.dress(reply)
+        if call.plan.fallback is None or reply is CANCELLED:
+            self._finish(reply)
+            return
+        rescue = Rescue(call, call.plan.fallback, self._question, key)
+        if not rescue.is_needed():
+            rescue.remember(reply, port.scheduler.now())
+            self._finish(reply)
+        elif (cached := rescue.from_cache(port.scheduler.now())) is not None:
+            self._finish(cached)
+        elif (handling := self._context.copy().run(rescue.start_handler, reply.error, port)) is not None:
+            interrupt_with(self.cancel, call, port.scheduler)
+            self._wait_for(
+                handling, lambda it: self._finish(rescue.from_handler(it) or rescue.from_stub() or reply)
+            )
+        else:
+            self._finish(rescue.from_stub() or reply)
+
+    def _finish(self, result: Result) -> None:
+        call, now = self._call, self._port.scheduler.now()
+        if result.degraded is not None:
+            call.note_rescue(result.degraded, now)
+        call.report(now)
+        if call.journal is not None:
+            call.journal.publish()
+        self._step = None
+        self.settle(result)

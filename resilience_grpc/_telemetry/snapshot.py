@@ -1,0 +1,151 @@
+"""What a process's calls and mechanisms look like just now."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._core.plans import ClientPlan, ServerPlan
+from .._core.registry import Registry
+from .._core.states import StateKey
+from .._mechanisms.breaker import State
+from .._mechanisms.histogram import Histogram
+from .._mechanisms.permits import Permits
+
+STATE_NAMES = {State.CLOSED: "closed", State.OPEN: "open", State.HALF_OPEN: "half_open"}
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """The calls that ended in the window, by outcome, and then what was done for them."""
+
+    # In the order of the slots of `Statistics`.
+    success: int = 0
+    slow_success: int = 0
+    error: int = 0
+    timeout: int = 0
+    rejected: int = 0
+    short_circuited: int = 0
+    cancelled: int = 0
+    local_error: int = 0
+    retries: int = 0
+    hedges: int = 0
+    fallbacks: int = 0
+    would_reject: int = 0
+
+    @property
+    def calls(self) -> int:
+        return self._judged + self.short_circuited + self.cancelled + self.local_error
+
+    @property
+    def error_percentage(self) -> float:
+        """Short-circuited calls are left out, or an open breaker would keep it at 100 by itself."""
+        return 100 * (self.error + self.timeout + self.rejected) / self._judged if self._judged else 0.0
+
+    @property
+    def _judged(self) -> int:
+        return self.success + self.slow_success + self.error + self.timeout + self.rejected
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BreakerSnapshot:
+    name: str  # A method, or the service whose methods share it. So are the names below.
+    state: str  # closed, open or half_open
+    held_by: str | None = None  # operator or health_check
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LimitSnapshot:
+    name: str
+    limit: int
+    in_flight: int
+    waiting: int
+    is_adaptive: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BudgetSnapshot:
+    name: str
+    retries_left: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MethodSnapshot:
+    side: str  # client or server
+    method: str
+    target: str | None
+    is_streaming: bool  # If so, no latency is kept.
+    is_observed: bool  # At least one of its mechanisms is in `mode: observe`.
+    window_seconds: float
+    counts: Counts
+    latency: Histogram
+    breaker: BreakerSnapshot | None = None
+    limit: LimitSnapshot | None = None
+    budget: BudgetSnapshot | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot:
+    methods: tuple[MethodSnapshot, ...]
+    load_shedding: LimitSnapshot | None
+    reloads: int
+    failed_reloads: int
+    policy_error: str | None  # Why the file is not the policy in use.
+
+
+def take_snapshot(registry: Registry, now: float) -> Snapshot:
+    plans, mechanisms = registry.plans(), registry.mechanisms()
+    names = {id(state): key.name for key, state in mechanisms.items()}
+    # A method that is called in two shapes has two plans and one set of statistics.
+    distinct = {id(plan.statistics): plan for plan in plans}
+    return Snapshot(
+        methods=tuple(_method(plan, names, now) for plan in distinct.values()),
+        load_shedding=_limit(mechanisms.get(StateKey("server", "load_shedding", None, "")), names),
+        reloads=registry.reloads,
+        failed_reloads=registry.failed_reloads,
+        policy_error=registry.policy_error,
+    )
+
+
+def breaker_snapshot(plan: ClientPlan, now: float) -> BreakerSnapshot | None:
+    name, breaker = plan.breaker_name, plan.breaker
+    if plan.is_held_open(now):
+        return BreakerSnapshot(name=name, state="open", held_by="health_check")
+    if breaker is None:
+        return None if plan.health is None else BreakerSnapshot(name=name, state="closed")
+    held_by = "operator" if breaker.is_forced else None
+    return BreakerSnapshot(name=name, state=STATE_NAMES[breaker.state], held_by=held_by)
+
+
+def _method(plan: ClientPlan | ServerPlan, names: dict[int, str], now: float) -> MethodSnapshot:
+    window = plan.statistics.read(now)
+    side, target, breaker, budget = "server", None, None, None
+    if isinstance(plan, ClientPlan):
+        side, target, breaker = "client", plan.target, breaker_snapshot(plan, now)
+        if plan.budget is not None:
+            budget = BudgetSnapshot(
+                name=names.get(id(plan.budget), ""), retries_left=plan.budget.retries_left(now)
+            )
+    return MethodSnapshot(
+        side=side,
+        method=plan.method,
+        target=target,
+        is_streaming=plan.streaming,
+        is_observed=bool(plan.observed),
+        window_seconds=window.seconds,
+        counts=Counts(*window.counts),
+        latency=window.latency,
+        breaker=breaker,
+        limit=_limit(plan.limiter, names),
+        budget=budget,
+    )
+
+
+def _limit(permits: Permits[Any] | None, names: dict[int, str]) -> LimitSnapshot | None:
+    if permits is None:
+        return None
+    return LimitSnapshot(
+        name=names.get(id(permits), ""),
+        limit=permits.limit,
+        in_flight=permits.in_flight,
+        waiting=permits.waiting,
+        is_adaptive=permits.adaptive is not None,
+    )
