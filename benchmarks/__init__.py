@@ -1,1 +1,1 @@
-"""Measurements on loopback. Run one with `python -m benchmarks.<name>`; see docs/benchmarks.md."""
+"""Measurements on loopback. `python -m benchmarks --help` lists them; see docs/benchmarks.md."""

@@ -15,16 +15,23 @@ _STARTUP_SECONDS = 60
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
+def bind(server: Any) -> str:
+    return f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+
+
 def listen(server: Any, handler: Any, parent: Connection) -> None:
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler("bench.Service", {"Work": handler})]
     )
-    parent.send(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}")
+    parent.send(bind(server))
 
 
 @contextmanager
 def server_process(main: Callable[..., None], *arguments: Any) -> Iterator[tuple[str, Connection]]:
-    """Calls `main(pipe, *arguments)`, which must `listen`. Yields the address and the pipe's other end."""
+    """Calls `main(pipe, *arguments)`, which must `listen` or send a string of its own once it is ready.
+
+    Yields the address, or that string, and the pipe's other end.
+    """
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=main, args=(theirs, *arguments), daemon=True)

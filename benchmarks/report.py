@@ -15,3 +15,7 @@ def header(*cells: str) -> None:
 def row(*cells: object) -> None:
     """One line of a Markdown table, printed as soon as it is measured."""
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def title(heading: str, explanation: str) -> None:
+    print(f"\n## {heading}\n\n{explanation}", flush=True)

@@ -1,0 +1,56 @@
+"""Calls that reach a failing service through three layers of four attempts."""
+
+from ..harness.bench import Bench
+from ..harness.host import Host
+from ..harness.services import Failing, Relay, take_failures
+from ..harness.targets import Target, print_targets
+from ..peers import OURS, OURS_WITH_SDK
+from ..peers.peer import ATTEMPTS, Call, Peer
+from ..report import header, row, title
+
+_LAYERS = 3
+_OUTAGE_REQUESTS = 100
+
+
+def _is_distinct(peer: Peer) -> bool:
+    return peer is not OURS_WITH_SDK
+
+
+def _chain(bench: Bench, host: Host, peer: Peer, layers: int, guarded: bool) -> Call:
+    """Fresh services, so that no budget or breaker has a history. The client is the first layer."""
+    runtime, policy = bench.runtime.name, peer.middle_policy(guarded) if peer.middle_policy else None
+    address = host.start(Failing(runtime, policy))
+    for _ in range(layers - 1):
+        downstream, _ = bench.route(peer, address, guarded)
+        address = host.start(Relay(runtime, policy, peer=peer, downstream=downstream, guarded=guarded))
+    return bench.connect(peer, address, guarded).call
+
+
+async def measure(bench: Bench) -> None:
+    host = bench.host()
+    requests = 5 if bench.options.quick else _OUTAGE_REQUESTS
+
+    async def reached(call: Call, times: int = 1) -> int:
+        await bench.runtime.repeat(call, times, (Exception,))
+        return host.run(take_failures)
+
+    title(
+        f"Amplification, {bench.runtime.name}",
+        f"Calls that reach a service that always answers UNAVAILABLE, with {ATTEMPTS} attempts in each of "
+        f"{_LAYERS} layers. One layer shows that the variant retries. Guarded adds its budget and breaker.",
+    )
+    columns = ("One layer", "One request, retries alone", "One request, guarded")
+    header("Every layer uses", *columns, f"{requests} requests, guarded", "Lacks")
+    targets = []
+    for peer in bench.peers(_is_distinct):
+        direct = await reached(_chain(bench, host, peer, 1, guarded=True))
+        if direct != ATTEMPTS:
+            raise RuntimeError(f"{peer.label} is set up wrongly: it made {direct} attempts, not {ATTEMPTS}")
+        alone = await reached(_chain(bench, host, peer, _LAYERS, guarded=False))
+        guarded = _chain(bench, host, peer, _LAYERS, guarded=True)
+        first = await reached(guarded)
+        row(peer.label, direct, alone, first, first + await reached(guarded, requests - 1), peer.lacks)
+        if peer is OURS:
+            targets.append(Target("Calls for one request, retries alone", alone, "d", ATTEMPTS))
+    bench.print_absent(_is_distinct, columns=6)
+    print_targets(targets)

@@ -1,0 +1,13 @@
+"""Server CPU added by propagation and adaptive shedding."""
+
+from ..harness.bench import Bench
+from ..harness.server_cost import compare_servers
+from ..harness.services import Service
+from ..peers.ours import policy
+from ..report import title
+
+
+async def measure(bench: Bench) -> None:
+    runtime = bench.runtime.name
+    title(f"Server CPU, {runtime}", "An empty handler, with propagation and adaptive shedding.")
+    await compare_servers(bench, Service(runtime), Service(runtime, policy()), limit=0.10)

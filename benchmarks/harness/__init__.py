@@ -1,0 +1,1 @@
+"""What the side-by-side experiments share: servers, callers, rounds and statistics."""

@@ -1,0 +1,135 @@
+"""The servers of the experiments. Each answers every method name in the same way."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import grpc
+
+from resilience_grpc import Resilience
+
+from ..peers.peer import Link, Peer
+from ..processes import METHOD, bind
+from .runtimes import RUNTIMES
+
+_WORKERS = 16
+_UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
+
+Behaviour = Callable[[bytes, Any], Any]
+
+_counts: Counter[str] = Counter()
+
+
+def method_names(count: int) -> list[str]:
+    """Each in a service of its own, so that no two share a budget or a limit."""
+    return [f"/bench.Service{number}/Work" for number in range(count)]
+
+
+def take_failures() -> int:
+    """The calls that have reached this process's `Failing` services since it was last asked."""
+    return _counts.pop("failures", 0)
+
+
+@dataclass(frozen=True)
+class Service:
+    """Answers at once. With a `policy`, it runs the library's server side."""
+
+    runtime: str = "aio"
+    policy: str | None = None
+
+    async def start(self, cleanup: AsyncExitStack) -> str:
+        resilience = Resilience.from_yaml(self.policy) if self.policy else None
+        blocking, awaiting = self._behaviours(resilience, cleanup)
+        if self.runtime == "aio":
+            server = grpc.aio.server(interceptors=[resilience.aio_server_interceptor()] if resilience else [])
+            address = _serve(server, awaiting)
+            await server.start()
+        else:
+            pool = resilience.executor(_WORKERS) if resilience else ThreadPoolExecutor(_WORKERS)
+            server = grpc.server(pool, interceptors=[resilience.server_interceptor()] if resilience else [])
+            address = _serve(server, blocking)
+            server.start()
+        cleanup.callback(server.stop, None)  # Also keeps the server from being collected.
+        return address
+
+    def _behaviours(self, resilience: Resilience | None, cleanup: AsyncExitStack) -> tuple[Behaviour, ...]:
+        async def echo(request: bytes, context: Any) -> bytes:
+            return request
+
+        return lambda request, context: request, echo
+
+
+class Slow(Service):
+    """Takes the number of seconds that the request asks for. For aio only."""
+
+    def _behaviours(self, resilience: Resilience | None, cleanup: AsyncExitStack) -> tuple[Behaviour, ...]:
+        async def wait(request: bytes, context: Any) -> bytes:
+            return await asyncio.sleep(float(request), request)
+
+        return wait, wait
+
+
+class Failing(Service):
+    def _behaviours(self, resilience: Resilience | None, cleanup: AsyncExitStack) -> tuple[Behaviour, ...]:
+        def fail(request: bytes, context: Any) -> Any:
+            _counts["failures"] += 1
+            return context.abort(_UNAVAILABLE, "down")
+
+        async def fail_async(request: bytes, context: Any) -> None:
+            await fail(request, context)
+
+        return fail, fail_async
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relay(Service):
+    """A middle service: calls `downstream` through `peer`, in the time that it has left."""
+
+    peer: Peer
+    downstream: str
+    guarded: bool = True
+
+    def _behaviours(self, resilience: Resilience | None, cleanup: AsyncExitStack) -> tuple[Behaviour, ...]:
+        dial = partial(RUNTIMES[self.runtime](cleanup).channel, self.downstream)
+        call = self.peer.connect(Link(self.runtime, dial, self.guarded, resilience))
+
+        def give_up(context: Any, error: Exception) -> Any:
+            context.set_trailing_metadata(self.peer.failure_trailers)
+            return context.abort(_UNAVAILABLE, type(error).__name__)
+
+        # Each peer has exceptions of its own for an open breaker or a full limit.
+        def relay(request: bytes, context: Any) -> Any:
+            try:
+                return call(request, timeout=context.time_remaining())
+            except Exception as error:
+                return give_up(context, error)
+
+        async def relay_async(request: bytes, context: Any) -> Any:
+            try:
+                return await call(request, timeout=context.time_remaining())
+            except Exception as error:
+                return await give_up(context, error)
+
+        return relay, relay_async
+
+
+def _serve(server: Any, behaviour: Behaviour) -> str:
+    """Adds the handler both ways, as generated code does, and returns the address."""
+    handler = grpc.unary_unary_rpc_method_handler(behaviour)
+    _, service, method = METHOD.split("/")
+    server.add_generic_rpc_handlers([_AnyMethod(handler)])
+    server.add_registered_method_handlers(service, {method: handler})
+    return bind(server)
+
+
+class _AnyMethod(grpc.GenericRpcHandler):
+    def __init__(self, handler: Any) -> None:
+        self._handler = handler
+
+    def service(self, handler_call_details: Any) -> Any:
+        return self._handler
