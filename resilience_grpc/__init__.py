@@ -1,5 +1,6 @@
 """Deadlines, retries, circuit breakers and limits for gRPC, declared in YAML."""
 
+from ._client.degraded import degraded
 from ._client.errors import Rejected
 from ._policy.problems import PolicyError
 from ._resilience import Resilience
@@ -12,6 +13,7 @@ __all__ = [
     "Resilience",
     "channel_options",
     "cpu_bound_server_options",
+    "degraded",
     "detached",
     "priority",
     "remaining_time",

@@ -2,12 +2,14 @@
 
 import os
 import random
+import re
 import time
-import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, overload
+from typing import Any, Self, TypeVar, overload
 
 import grpc
+from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from ._client.aio_channel import AioChannel
@@ -16,13 +18,21 @@ from ._client.invocation import Attachment
 from ._client.sync_channel import SyncChannel
 from ._client.sync_interceptor import SyncInterceptor
 from ._core.registry import Registry
-from ._policy.loader import Policy, load_file, load_text
+from ._policy.loader import Policy, load_text, read_file
 from ._runtime.threads import Threads
 from ._server.aio_interceptor import AioServerInterceptor
 from ._server.executor import AdmittingExecutor
 from ._server.sync_interceptor import SyncServerInterceptor
 from ._telemetry.reporter import Reporter
 from ._telemetry.snapshot import Snapshot, take_snapshot
+from ._admin.server import AdminServer
+from ._client.commands import command
+from ._runtime.forks import after_fork
+from ._runtime.watcher import Watcher
+from ._telemetry.metrics import report_metrics
+
+_METHOD = re.compile(r"[\w.-]+/[\w-]+", re.ASCII)
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Resilience:
@@ -32,27 +42,54 @@ class Resilience:
     It is safe to share between threads and event loops.
     """
 
-    def __init__(self, _policy: Policy, _tracer_provider: TracerProvider | None = None) -> None:
+    def __init__(
+        self,
+        _policy: Policy,
+        _tracer_provider: TracerProvider | None = None,
+        _meter_provider: MeterProvider | None = None,
+    ) -> None:
         if not isinstance(_policy, Policy):
             raise TypeError("use Resilience.from_file(path) or Resilience.from_yaml(text)")
         # A generator of our own leaves the application's seeded sequence alone.
-        self._random = random.Random()
+        generator = random.Random()
         self._threads = Threads()
-        self._registry = Registry(_policy, Reporter(_tracer_provider), self._random.random)
-        # Channels and interceptors keep the registry alive, and may outlive this object.
-        _reset_after_fork[self._registry] = (self._threads, self._random)
+        self._registry = Registry(_policy, Reporter(_tracer_provider), generator.random)
+        self._admin_servers: list[AdminServer] = []
+        report_metrics(self._registry, _meter_provider)
+        # Seeded again, or every child would draw the same jitter.
+        after_fork(self._registry, self._threads.reset, generator.seed)
 
     @classmethod
     def from_file(
-        cls, path: str | os.PathLike[str], *, tracer_provider: TracerProvider | None = None
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        watch: bool = False,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
     ) -> Self:
-        """Loads a policy file, or raises `PolicyError`. Spans go to the global provider by default."""
-        return cls(load_file(path), tracer_provider)
+        """Loads a policy file, or raises `PolicyError`. Telemetry goes to the global providers by default.
+
+        With `watch`, later changes are applied too. One that cannot be loaded is logged and left out.
+        """
+        contents = read_file(path)
+        resilience = cls(load_text(contents, os.fspath(path)), tracer_provider, meter_provider)
+        if watch:
+            watcher = Watcher(path, contents, resilience._registry, resilience._threads)
+            watcher.start()
+            after_fork(resilience._registry, watcher.start)
+        return resilience
 
     @classmethod
-    def from_yaml(cls, text: str | bytes, *, tracer_provider: TracerProvider | None = None) -> Self:
+    def from_yaml(
+        cls,
+        text: str | bytes,
+        *,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+    ) -> Self:
         """As `from_file`, for a policy held in memory."""
-        return cls(load_text(text), tracer_provider)
+        return cls(load_text(text), tracer_provider, meter_provider)
 
     @overload
     def intercept_channel(self, channel: grpc.Channel, target: str | None = None) -> grpc.Channel: ...
@@ -93,12 +130,53 @@ class Resilience:
         """A thread pool for `grpc.server` that refuses promptly even when every worker is busy."""
         return AdmittingExecutor(max_workers, thread_name_prefix, self._threads.timers)
 
+    def fallback(self, name: str) -> Callable[[_F], _F]:
+        """Registers `function(request, error)`, sync or async, as the policy's `fallback.handler`."""
+        return _registrar(self._registry.functions.fallbacks, name)
+
+    def batcher(self, name: str) -> Callable[[_F], _F]:
+        """Registers `function(requests)`, sync or async, as the policy's `batch.handler`.
+
+        It returns a list with a response, an exception or a `grpc.StatusCode` for each request, in order.
+        If it has parameters named `metadata`, `credentials` or `target`, it is given those of its callers.
+        """
+        return _registrar(self._registry.functions.batchers, name)
+
+    def command(
+        self, name: str, *, target: str | None = None, business_errors: tuple[type[Exception], ...] = ()
+    ) -> Callable[[_F], _F]:
+        """Puts any function, sync or async, under the client policies of `package.Service/Method`.
+
+        `business_errors` are answers and not failures: no breaker counts them, and no fallback hides them.
+        """
+        if not (isinstance(name, str) and _METHOD.fullmatch(name)):
+            raise ValueError(f"expected a name such as 'legacy.Ledger/Post', not {name!r}")
+        return lambda function: command(function, name, business_errors, self._attachment(target))
+
+    def serve_admin(
+        self,
+        address: str | int = "127.0.0.1:0",
+        *,
+        credentials: grpc.ServerCredentials | None = None,
+        allow_control: bool = False,
+    ) -> AdminServer:
+        """Starts the service that the dashboard reads. A bare port is on loopback, and port 0 is a free one.
+
+        With `allow_control`, whoever can reach it may force breakers open and closed.
+        """
+        address = f"127.0.0.1:{address}" if str(address).isdigit() else str(address)
+        server = AdminServer(self._registry, address, credentials=credentials, allow_control=allow_control)
+        self._admin_servers.append(server)
+        return server
+
     def snapshot(self) -> Snapshot:
         """The last ten seconds of every method in use, and the state of its breaker, limit and budget."""
         return take_snapshot(self._registry, time.monotonic())
 
     def close(self) -> None:
-        """Lets the background threads end. Calls in flight finish as usual."""
+        """Stops reloads, health checks and the admin service. Calls in flight finish as usual."""
+        while self._admin_servers:
+            self._admin_servers.pop().stop()
         self._threads.close()
 
     def __enter__(self) -> Self:
@@ -111,17 +189,12 @@ class Resilience:
         return Attachment(self._registry, self._threads, target)
 
 
-_reset_after_fork: weakref.WeakKeyDictionary[Registry, tuple[Threads, random.Random]] = (
-    weakref.WeakKeyDictionary()
-)
+def _registrar(functions: dict[str, Callable[..., Any]], name: str) -> Callable[[_F], _F]:
+    if not isinstance(name, str):
+        raise TypeError('give the name that the policy uses, as in @resilience.fallback("bestsellers")')
 
+    def register(function: _F) -> _F:
+        functions[name] = function
+        return function
 
-def _start_afresh_in_child() -> None:
-    for registry, (threads, generator) in list(_reset_after_fork.items()):
-        registry.reset()
-        threads.reset()
-        generator.seed()  # Or every child would draw the same jitter.
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh_in_child)
+    return register

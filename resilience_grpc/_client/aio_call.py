@@ -12,16 +12,16 @@ import grpc
 from .._core.attempt import Attempt
 from .aio_driver import AioDriver
 from .aio_upload import Writes
+from .aio_waiting import AioWaiting
 from .errors import AioStandIn
 from .invocation import EMPTY_HEADERS_GRACE
 
 _API_STYLE_ERROR = "The iterator and read/write APIs may not be mixed on a single RPC."
 
 
-class AioCall:
-    def __init__(self, driver: AioDriver, writes: Writes | None = None) -> None:
+class _Status:
+    def __init__(self, driver: AioWaiting) -> None:
         self._driver = driver
-        self._writes = writes
 
     def __repr__(self) -> str:
         outcome = self._driver.outcome
@@ -55,6 +55,30 @@ class AioCall:
 
     async def trailing_metadata(self) -> Any:
         return await (await self._driver.wait_for_outcome()).trailing_metadata()
+
+
+class PromisedCall(_Status, grpc.aio.UnaryUnaryCall):  # type: ignore[type-arg]
+    async def initial_metadata(self) -> Any:
+        return await (await self._driver.wait_for_outcome()).initial_metadata()
+
+    async def wait_for_connection(self) -> None:
+        await (await self._driver.wait_for_outcome()).wait_for_connection()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        try:
+            outcome = yield from self._driver.wait_for_outcome().__await__()
+        except asyncio.CancelledError:
+            self._driver.cancel()
+            raise
+        return (yield from outcome.__await__())
+
+
+class AioCall(_Status):
+    _driver: AioDriver
+
+    def __init__(self, driver: AioDriver, writes: Writes | None = None) -> None:
+        self._driver = driver
+        self._writes = writes
 
     async def initial_metadata(self) -> Any:
         driver = self._driver

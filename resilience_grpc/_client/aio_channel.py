@@ -5,6 +5,8 @@ from typing import Any, Self
 import grpc
 
 from .aio_method import AioMethod
+from .method import deserializer_in
+from .probers import AioProber
 from .invocation import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment
 
 
@@ -56,26 +58,23 @@ class AioChannel(grpc.aio.Channel):
     def __init__(self, inner: grpc.aio.Channel, attachment: Attachment) -> None:
         self._inner = inner
         self._attachment = attachment
+        self._prober = AioProber(inner, attachment)
 
     def unary_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _UnaryUnary(
-            self._inner.unary_unary(method, *args, **kwargs), self._attachment, method, UNARY_UNARY
-        )
+        inner = self._inner.unary_unary(method, *args, **kwargs)
+        return _UnaryUnary(inner, self._attachment, method, UNARY_UNARY, deserializer_in(*args, **kwargs), self._prober)
 
     def unary_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _UnaryStream(
-            self._inner.unary_stream(method, *args, **kwargs), self._attachment, method, UNARY_STREAM
-        )
+        inner = self._inner.unary_stream(method, *args, **kwargs)
+        return _UnaryStream(inner, self._attachment, method, UNARY_STREAM, None, self._prober)
 
     def stream_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _StreamUnary(
-            self._inner.stream_unary(method, *args, **kwargs), self._attachment, method, STREAM_UNARY
-        )
+        inner = self._inner.stream_unary(method, *args, **kwargs)
+        return _StreamUnary(inner, self._attachment, method, STREAM_UNARY, None, self._prober)
 
     def stream_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _StreamStream(
-            self._inner.stream_stream(method, *args, **kwargs), self._attachment, method, STREAM_STREAM
-        )
+        inner = self._inner.stream_stream(method, *args, **kwargs)
+        return _StreamStream(inner, self._attachment, method, STREAM_STREAM, None, self._prober)
 
     def get_state(self, try_to_connect: bool = False) -> grpc.ChannelConnectivity:
         return self._inner.get_state(try_to_connect)
@@ -87,6 +86,7 @@ class AioChannel(grpc.aio.Channel):
         await self._inner.channel_ready()
 
     async def close(self, grace: float | None = None) -> None:
+        self._prober.close()
         await self._inner.close(grace)
 
     async def __aenter__(self) -> Self:

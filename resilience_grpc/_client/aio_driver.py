@@ -11,7 +11,8 @@ from .._core.client_call import ClientCall
 from .._core.driver import Driver
 from .._core.refusals import Refusal
 from .._runtime.loop_scheduler import LoopScheduler
-from .._runtime.timer_thread import run_callback
+from .._runtime.waiting import NotReady, without_waiting
+from .aio_waiting import AioWaiting
 from .errors import AioStandIn
 from .invocation import LOCAL_FAULTS, Send
 
@@ -20,13 +21,11 @@ _PLACEHOLDER_DETAILS = "Internal error from Core"
 _PLACEHOLDER_POLLS = (0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.128)
 
 
-class AioDriver(Driver[Any]):
+class AioDriver(Driver[Any], AioWaiting):
     """Drives a call from grpcio's done-callbacks. A healthy call that is not hedged needs no task."""
 
     uploads = False
     needs_watcher = False
-    _waiters: list[asyncio.Future[None]] | None = None
-    _callbacks: list[Callable[[], object]] | None = None
     _tasks: set[asyncio.Task[None]] | None = None
 
     def __init__(self, call: ClientCall, send: Send, scheduler: LoopScheduler) -> None:
@@ -34,33 +33,12 @@ class AioDriver(Driver[Any]):
         self._send_attempt: Send | None = send
         self._loop = scheduler.loop
 
-    def next_change(self) -> asyncio.Future[None]:
-        waiter = self._loop.create_future()
-        self._waiters = [*(each for each in self._waiters or () if not each.done()), waiter]
-        return waiter
-
-    async def wait_for_outcome(self) -> Any:
-        while self.outcome is None:
-            await self.next_change()
-        return self.outcome
-
-    def when_over(self, callback: Callable[[], object]) -> None:
-        if self.outcome is not None:
-            callback()
-        else:
-            self._callbacks = [*(self._callbacks or ()), callback]
-
     def report(self, attempt: Attempt, _: object = None) -> None:
         if attempt not in self.call.running:
             return
-        # A finished call answers without suspending, so its status is read here and now.
-        reading = self._read_reply(attempt, patient=False)
         try:
-            reading.send(None)
-        except StopIteration as finished:
-            reply = finished.value
-        else:
-            reading.close()
+            reply = without_waiting(self._read_reply(attempt, patient=False))
+        except NotReady:
             reply = None
         if reply is None:
             self._spawn(self._report_patiently(attempt))
@@ -126,18 +104,9 @@ class AioDriver(Driver[Any]):
 
     def _changed(self) -> None:
         if self.outcome is not None:
-            self._send_attempt = (
-                None  # Through a continuation it leads back here, and would need the collector.
-            )
-        if self._waiters is not None and not self._loop.is_closed():
-            waiters, self._waiters = self._waiters, None
-            for waiter in waiters:
-                if not waiter.done():
-                    waiter.set_result(None)
-        if self._callbacks is not None and self.outcome is not None and not self._loop.is_closed():
-            callbacks, self._callbacks = self._callbacks, None
-            for callback in callbacks:
-                run_callback(callback)
+            # Through a continuation it leads back here, and would need the collector.
+            self._send_attempt = None
+        self._announce()
 
 
 async def _error_of(handle: Any) -> grpc.aio.AioRpcError:

@@ -18,13 +18,18 @@ from .invocation import (
     STREAM_UNARY,
     UNARY_STREAM,
     UNARY_UNARY,
-    Attachment,
+    Invoke,
+    Requests,
     Shape,
     frozen_request,
     replay_log,
     same_request,
     sender,
 )
+from .method import Method
+from .aio_port import AioPort, AioPromise
+from .._core.plans import ClientPlan
+from .._core.unary_call import UnaryCall
 
 _CALL_TYPES: dict[Shape, type[aio_call.AioCall]] = {
     UNARY_UNARY: aio_call.UnaryUnaryCall,
@@ -35,21 +40,19 @@ _CALL_TYPES: dict[Shape, type[aio_call.AioCall]] = {
 _METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
 
 
-class AioMethod:
-    def __init__(
-        self, invoke: Callable[..., Any], attachment: Attachment, method: str | bytes, shape: Shape
-    ) -> None:
+class AioMethod(Method):
+    def __init__(self, invoke: Invoke, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._invoke = invoke
-        self._registry = attachment.registry
-        self._timers = attachment.threads.timers
-        self._route = attachment.route(method, shape)
-        self._shape = shape
-        self._call_type = _CALL_TYPES[shape]
+        self._call_type = _CALL_TYPES[self._shape]
 
     def start(self, request: Any, timeout: float | None, metadata: Any, *options: Any) -> Any:
-        scheduler = LoopScheduler(asyncio.get_event_loop(), self._timers)
+        scheduler = LoopScheduler(asyncio.get_event_loop(), self._threads.timers)
         metadata = with_header(metadata, None)
-        call = ClientCall(self._registry.client_plan(self._route), timeout, monotonic())
+        plan = self.plan()
+        if plan.is_indirect:
+            return self._start_indirect(plan, request, timeout, metadata, options)
+        call = ClientCall(plan, timeout, monotonic())
         writes = replay = None
         if self._shape is UNARY_UNARY:
             # grpc.aio reads the message after the call returns, so callers already leave it alone.
@@ -62,11 +65,7 @@ class AioMethod:
             replay = replay_log(call)
             requests = same_request(request) if replay is None else AioUpload(request, replay)
 
-        driver = AioDriver(call, sender(self._invoke, call.plan, requests, metadata, *options), scheduler)
-        if call.plan.hedge_after is not None or (
-            metadata and not self._shape.streams_responses and _is_suspect(metadata)
-        ):
-            driver.needs_watcher = True
+        driver = self._driver(call, scheduler, requests, metadata, options)
         if self._shape.streams_requests:
             driver.uploads, driver.replay = True, replay
         if isinstance(requests, AioUpload):
@@ -75,6 +74,28 @@ class AioMethod:
             driver.when_over(writes.end)
         driver.start()
         return self._call_type(driver, writes)
+
+    def _start_indirect(
+        self, plan: ClientPlan, request: Any, timeout: float | None, metadata: Any, options: tuple[Any, ...]
+    ) -> Any:
+        question = self._question(plan, request, metadata, options[0], is_left=False)
+        requests = same_request(question.request)
+        port = AioPort(self._threads, partial(self._driver, requests=requests, metadata=metadata, options=options))
+        call = ClientCall(plan, timeout, monotonic())
+        promise = UnaryCall(call, question, port).start()
+        if port.failed_to_start is not None:
+            raise port.failed_to_start
+        return aio_call.PromisedCall(AioPromise(call, promise, port.lane))
+
+    def _driver(
+        self, call: ClientCall, scheduler: LoopScheduler, requests: Requests, metadata: Any, options: tuple[Any, ...]
+    ) -> AioDriver:
+        driver = AioDriver(call, sender(self._invoke, call.plan, requests, metadata, *options), scheduler)
+        if call.plan.hedge_after is not None or (
+            metadata and not self._shape.streams_responses and _is_suspect(metadata)
+        ):
+            driver.needs_watcher = True
+        return driver
 
 
 def _is_suspect(metadata: Any) -> bool:

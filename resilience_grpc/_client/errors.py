@@ -23,12 +23,9 @@ class Rejected(grpc.RpcError):
     reason: str
 
 
-class SyncFailure(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[type-arg]
-    def __init__(self, code: grpc.StatusCode, details: str, raises: BaseException | None = None) -> None:
-        super().__init__(code, details)
-        self._code = code
-        self._details = details
-        self._raises = raises
+class SyncEnded(grpc.Call, grpc.Future):  # type: ignore[type-arg]
+    def __init__(self, code: grpc.StatusCode, details: str, headers: Any, trailers: Any) -> None:
+        self._code, self._details, self._headers, self._trailers = code, details, headers, trailers
 
     def __str__(self) -> str:
         return f"{self._code.name}: {self._details}"
@@ -43,10 +40,10 @@ class SyncFailure(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[type-a
         return self._details
 
     def initial_metadata(self) -> Any:
-        return ()
+        return self._headers
 
     def trailing_metadata(self) -> Any:
-        return ()
+        return self._trailers
 
     def is_active(self) -> bool:
         return False
@@ -72,8 +69,22 @@ class SyncFailure(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[type-a
     def add_done_callback(self, fn: Callable[[Any], None]) -> None:
         fn(self)
 
+
+class SyncFailure(SyncEnded, grpc.RpcError):
+    def __init__(
+        self,
+        code: grpc.StatusCode,
+        details: str,
+        raises: BaseException | None = None,
+        headers: Any = (),
+        trailers: Any = (),
+    ) -> None:
+        super().__init__(code, details, headers, trailers)
+        self.args = (code, details)
+        self._raises = raises
+
     def exception(self, timeout: float | None = None) -> Any:
-        return self._raises or self
+        return self if self._raises is None else self._raises
 
     def result(self, timeout: float | None = None) -> NoReturn:
         raise self.exception()
@@ -89,12 +100,16 @@ class SyncFailure(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[type-a
         return self
 
     def __next__(self) -> NoReturn:
-        raise self._raises or self
+        raise self if self._raises is None else self._raises
 
 
-class SyncRejected(Rejected, SyncFailure):
+class CommandTimeout(SyncFailure, TimeoutError):
+    """A command's caller has stopped waiting for it."""
+
+
+class SyncRejected(SyncFailure, Rejected):
     def __init__(self, refusal: Refusal) -> None:
-        SyncFailure.__init__(self, refusal.code, refusal.details)
+        super().__init__(refusal.code, refusal.details)
         self.args = (refusal,)  # So that it survives pickling and copying.
         self._refusal = refusal
         self.reason = refusal.reason.value
@@ -189,3 +204,36 @@ class AioStandIn:
 
     def __aiter__(self) -> NoReturn:
         self.raise_error()
+
+
+class AioAnswer:
+    """Answers for an aio call with a response that `origin`, if there is one, received."""
+
+    def __init__(self, response: Any, origin: Any, trailers: Any) -> None:
+        self._response, self._origin, self._trailers = response, origin, trailers
+
+    def cancelled(self) -> bool:
+        return False
+
+    async def code(self) -> grpc.StatusCode:
+        return grpc.StatusCode.OK
+
+    async def details(self) -> Any:
+        return "" if self._origin is None else await self._origin.details()
+
+    async def debug_error_string(self) -> str:
+        return ""
+
+    async def initial_metadata(self) -> Any:
+        return grpc.aio.Metadata(*(() if self._origin is None else await self._origin.initial_metadata()))
+
+    async def trailing_metadata(self) -> Any:
+        pairs = self._trailers if self._origin is None else await self._origin.trailing_metadata()
+        return grpc.aio.Metadata(*pairs)
+
+    async def wait_for_connection(self) -> None:
+        pass
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        yield from ()
+        return self._response

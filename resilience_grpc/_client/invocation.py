@@ -14,6 +14,7 @@ from .._core.routes import Route
 from .._core.wire import with_header
 from .._runtime.threads import Threads
 
+Invoke = Callable[..., Any]  # Has the signature of a grpcio multicallable.
 Send = Callable[[Attempt], Any]
 Requests = Callable[[Attempt], Any]
 
@@ -56,7 +57,7 @@ class Attachment:
 
 
 def sender(
-    invoke: Callable[..., Any],
+    invoke: Invoke,
     plan: ClientPlan,
     requests: Requests,
     metadata: Any,
@@ -64,7 +65,6 @@ def sender(
     wait_for_ready: bool | None,
     compression: Any,
 ) -> Send:
-    """`invoke` has the signature of a grpcio multicallable."""
     if wait_for_ready is None:
         wait_for_ready = plan.wait_for_ready
 

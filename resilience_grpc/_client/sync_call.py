@@ -12,10 +12,11 @@ from .._core.attempt import Attempt
 from .errors import SyncCancelled
 from .invocation import EMPTY_HEADERS_GRACE
 from .sync_driver import SyncDriver
+from .sync_waiting import SyncWaiting
 
 
-class SyncCall(grpc.Call, grpc.Future):  # type: ignore[type-arg]
-    def __init__(self, driver: SyncDriver) -> None:
+class SyncFuture(grpc.Call, grpc.Future):  # type: ignore[type-arg]
+    def __init__(self, driver: SyncWaiting) -> None:
         self._driver = driver
 
     def __del__(self) -> None:
@@ -73,6 +74,15 @@ class SyncCall(grpc.Call, grpc.Future):  # type: ignore[type-arg]
 
     def trailing_metadata(self) -> Any:
         return self._driver.wait_for_outcome().trailing_metadata()
+
+    def initial_metadata(self) -> Any:
+        return self._driver.wait_for_outcome().initial_metadata()
+
+
+class SyncCall(SyncFuture):
+    """A stream's headers arrive before it ends, from an attempt that may yet be replaced."""
+
+    _driver: SyncDriver
 
     def initial_metadata(self) -> Any:
         driver = self._driver

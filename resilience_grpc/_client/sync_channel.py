@@ -5,15 +5,18 @@ from typing import Any, Self
 
 import grpc
 
+from .._core.plans import ClientPlan
 from .._core.request import current_request
 from .errors import SyncCancelled
+from .method import deserializer_in
+from .probers import SyncProber
 from .invocation import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from .sync_method import SyncMethod
 
 
 class _MultiCallable(SyncMethod):
-    def __init__(self, inner: Any, attachment: Attachment, method: str, shape: Shape) -> None:
-        super().__init__(attachment, method, shape)
+    def __init__(self, inner: Any, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._inner = inner
 
     def __getattr__(self, name: str) -> Any:
@@ -21,9 +24,10 @@ class _MultiCallable(SyncMethod):
 
     def _wait(self, with_call: bool, *arguments: Any) -> Any:
         plan = self.plan()
-        # A callback runs on the thread that would deliver the hedges' replies, so it cannot wait for them.
-        if plan.hedge_after is not None and not self._threads.in_user_callback:
-            pair = self._wait_hedged(*arguments)
+        if plan.is_indirect:
+            pair = self.block_indirect(plan, self._inner.with_call, self._inner.future, *arguments)
+        elif plan.hedge_after is not None and self.may_wait_for_futures:
+            pair = self._wait_hedged(plan, *arguments)
         elif with_call or current_request.get() is not None:
             # A handler's calls need their trailers, to pass the attempt count up.
             pair = self.block(plan, self._inner.with_call, True, *arguments)
@@ -31,8 +35,8 @@ class _MultiCallable(SyncMethod):
             return self.block(plan, self._inner, False, *arguments)
         return pair if with_call else pair[0]
 
-    def _wait_hedged(self, *arguments: Any) -> tuple[Any, Any]:
-        driver = self.drive(self._inner.future, *arguments)
+    def _wait_hedged(self, plan: ClientPlan, *arguments: Any) -> tuple[Any, Any]:
+        driver = self.drive(plan, self._inner.future, *arguments)
         try:
             outcome = driver.wait_for_outcome()
         finally:
@@ -104,26 +108,23 @@ class SyncChannel(grpc.Channel):
     def __init__(self, inner: grpc.Channel, attachment: Attachment) -> None:
         self._inner = inner
         self._attachment = attachment
+        self._prober = SyncProber(inner, attachment)
 
     def unary_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _UnaryUnary(
-            self._inner.unary_unary(method, *args, **kwargs), self._attachment, method, UNARY_UNARY
-        )
+        inner = self._inner.unary_unary(method, *args, **kwargs)
+        return _UnaryUnary(inner, self._attachment, method, UNARY_UNARY, deserializer_in(*args, **kwargs), self._prober)
 
     def unary_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _UnaryStream(
-            self._inner.unary_stream(method, *args, **kwargs), self._attachment, method, UNARY_STREAM
-        )
+        inner = self._inner.unary_stream(method, *args, **kwargs)
+        return _UnaryStream(inner, self._attachment, method, UNARY_STREAM, None, self._prober)
 
     def stream_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _StreamUnary(
-            self._inner.stream_unary(method, *args, **kwargs), self._attachment, method, STREAM_UNARY
-        )
+        inner = self._inner.stream_unary(method, *args, **kwargs)
+        return _StreamUnary(inner, self._attachment, method, STREAM_UNARY, None, self._prober)
 
     def stream_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _StreamStream(
-            self._inner.stream_stream(method, *args, **kwargs), self._attachment, method, STREAM_STREAM
-        )
+        inner = self._inner.stream_stream(method, *args, **kwargs)
+        return _StreamStream(inner, self._attachment, method, STREAM_STREAM, None, self._prober)
 
     def subscribe(
         self, callback: Callable[[grpc.ChannelConnectivity], None], try_to_connect: bool = False
@@ -134,6 +135,7 @@ class SyncChannel(grpc.Channel):
         self._inner.unsubscribe(callback)
 
     def close(self) -> None:
+        self._prober.close()
         self._inner.close()
 
     def __enter__(self) -> Self:

@@ -14,37 +14,20 @@ from .errors import sync_stand_in
 from .invocation import Send
 from .sync_iterator_call import IteratorCall
 from .sync_replies import reply_of
+from .sync_waiting import SyncWaiting
 
 
-class SyncDriver(Driver[Any]):
+class SyncDriver(Driver[Any], SyncWaiting):
     """Drives a future or a stream from grpcio's callbacks and the timer thread."""
 
     def __init__(self, call: ClientCall, send: Send, threads: Threads) -> None:
-        super().__init__(call, threads.timers)
+        Driver.__init__(self, call, threads.timers)
+        SyncWaiting.__init__(self, threads)
         self._send_attempt = send
-        self._threads = threads
-        self._condition = threading.Condition()
-        self._callbacks: list[Callable[[], object]] = []
-
-    def wait_until(self, predicate: Callable[[], object], timeout: float | None = None) -> bool:
-        with self._condition:
-            return bool(self._condition.wait_for(predicate, timeout))
-
-    def wait_for_outcome(self, timeout: float | None = None) -> Any:
-        if self.outcome is None and not self.wait_until(lambda: self.outcome is not None, timeout):
-            raise grpc.FutureTimeoutError
-        return self.outcome
 
     def wait_for_attempt(self, after: Attempt | None, timeout: float | None = None) -> bool:
         """Waits for the end of the call, or for an attempt later than `after`."""
         return self.wait_until(lambda: self.outcome is not None or self.latest is not after, timeout)
-
-    def when_over(self, callback: Callable[[], object]) -> bool:
-        with self._condition:
-            if self.outcome is not None:
-                return False
-            self._callbacks.append(callback)
-            return True
 
     def report(self, attempt: Attempt) -> None:
         self.attempt_ended(attempt, reply_of(attempt.handle, self._headers_matter(attempt)))
@@ -73,10 +56,4 @@ class SyncDriver(Driver[Any]):
         return sync_stand_in(cause)
 
     def _changed(self) -> None:
-        with self._condition:
-            self._condition.notify_all()
-            if self.outcome is None:
-                return
-            callbacks, self._callbacks = self._callbacks, []
-        for callback in callbacks:
-            self._threads.run_user_callback(callback)
+        self._announce()

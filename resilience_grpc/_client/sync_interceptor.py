@@ -74,4 +74,6 @@ class SyncInterceptor(
                 "Use intercept_channel(), or future().",
                 plan.method,
             )
+        if plan.is_indirect:
+            return method.block_indirect(plan, block, None, request, *options)[1]
         return method.block(plan, block, True, request, *options)[1]

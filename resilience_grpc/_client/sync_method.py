@@ -4,33 +4,37 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+import grpc
+
 from .._core.client_call import ClientCall
 from .._core.plans import ClientPlan
 from .._core.replay import ReplayLog
 from .._core.wire import with_header
-from .invocation import Attachment, Requests, Shape, frozen_request, replay_log, same_request, sender
+from .invocation import Invoke, Requests, frozen_request, replay_log, same_request, sender
 from .sync_blocking import run_blocking
-from .sync_call import SyncCall, SyncStreamCall
+from .sync_call import SyncCall, SyncFuture, SyncStreamCall
+from .method import Method
+from .sync_answer import finished_call
+from .sync_port import SyncPort, SyncPromise
+from .._core.promise import Promise
+from .._core.unary_call import UnaryCall
+from .._runtime.runners import wait_for
 from .sync_driver import SyncDriver
 from .sync_upload import SyncUpload
 
 
-class SyncMethod:
+class SyncMethod(Method):
     """`invoke` is always a grpcio multicallable's `__call__`, `with_call` or `future`, or acts as one."""
 
-    def __init__(self, attachment: Attachment, method: str | bytes, shape: Shape) -> None:
-        self._registry = attachment.registry
-        self._threads = attachment.threads
-        self._route = attachment.route(method, shape)
-        self._shape = shape
-
-    def plan(self) -> ClientPlan:
-        return self._registry.client_plan(self._route)
+    @property
+    def may_wait_for_futures(self) -> bool:
+        """A done-callback runs on the very thread that would deliver their replies."""
+        return not self._threads.in_user_callback
 
     def block(
         self,
         plan: ClientPlan,
-        invoke: Callable[..., Any],
+        invoke: Invoke,
         with_call: bool,
         request: Any,
         timeout: float | None,
@@ -45,17 +49,28 @@ class SyncMethod:
         )
         return run_blocking(call, sender(invoke, plan, requests, metadata, *options), with_call, replay)
 
-    def start(
-        self, invoke: Callable[..., Any], request: Any, timeout: float | None, metadata: Any, *options: Any
-    ) -> SyncCall:
-        driver = self.drive(invoke, request, timeout, metadata, *options)
+    def block_indirect(
+        self, plan: ClientPlan, with_call: Invoke, future: Invoke | None, *arguments: Any
+    ) -> tuple[Any, Any]:
+        may_wait = self.may_wait_for_futures
+        _, promise = self._indirect(plan, with_call, future if may_wait else None, may_wait, *arguments)
+        result = wait_for(promise)
+        if result.code is not grpc.StatusCode.OK:
+            raise finished_call(result) if result.error is None else result.error
+        return result.response, finished_call(result)
+
+    def start(self, invoke: Invoke, *arguments: Any) -> SyncFuture:
+        plan = self.plan()
+        if plan.is_indirect:
+            return SyncFuture(SyncPromise(*self._indirect(plan, None, invoke, True, *arguments), self._threads))
+        driver = self.drive(plan, invoke, *arguments)
         return SyncStreamCall(driver) if self._shape.streams_responses else SyncCall(driver)
 
     def drive(
-        self, invoke: Callable[..., Any], request: Any, timeout: float | None, metadata: Any, *options: Any
+        self, plan: ClientPlan, invoke: Invoke, request: Any, timeout: float | None, metadata: Any, *options: Any
     ) -> SyncDriver:
         metadata = with_header(metadata, None)
-        call = ClientCall(self.plan(), timeout, monotonic())
+        call = ClientCall(plan, timeout, monotonic())
         requests, replay = (
             _upload(request, call) if self._shape.streams_requests else (frozen_request(request, call), None)
         )
@@ -63,6 +78,27 @@ class SyncMethod:
         driver.replay = replay
         driver.start()
         return driver
+
+    def _indirect(
+        self,
+        plan: ClientPlan,
+        with_call: Invoke | None,
+        future: Invoke | None,
+        may_share: bool,
+        request: Any,
+        timeout: float | None,
+        metadata: Any,
+        *options: Any,
+    ) -> tuple[ClientCall, Promise]:
+        metadata = with_header(metadata, None)
+        question = self._question(plan, request, metadata, options[0], is_left=with_call is None)
+        requests = same_request(question.request)
+        port = SyncPort(self._threads, lambda invoke: sender(invoke, plan, requests, metadata, *options), with_call, future)
+        call = ClientCall(plan, timeout, monotonic())
+        promise = UnaryCall(call, question, port).start(may_share)
+        if port.failed_to_start is not None:
+            raise port.failed_to_start
+        return call, promise
 
 
 def _upload(source: Any, call: ClientCall) -> tuple[Requests, ReplayLog | None]:

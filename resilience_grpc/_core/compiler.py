@@ -15,7 +15,7 @@ from .._mechanisms.shedder import Shedder
 from .._mechanisms.throttler import Throttler
 from .._policy.levels import Level
 from .._policy.loader import Policy
-from .._policy.schema import FAILURE_CODES, ClientSettings, Concurrency, Retry
+from .._policy.schema import FAILURE_CODES, ClientSettings, Concurrency, HealthCheck, Retry
 from .._policy.values import Percentile
 from .events import Observer
 from .functions import Functions
@@ -70,7 +70,7 @@ class Compiler:
             else math.inf,
             breaker=self._mechanism(level, route, "circuit_breaker", Breaker, self.random),
             breaker_name=_owner(level, route, "circuit_breaker"),
-            health=self.health(route.target, route.service) if settings.health_check else None,
+            health=self.health(route.target, route.service) if settings.health_check and not route.is_command else None,
             throttler=self._mechanism(level, route, "throttle", Throttler, self.random),
             rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
             limiter=pool or self._mechanism(level, route, "concurrency", Limiter),
@@ -82,9 +82,12 @@ class Compiler:
         plan = self._with_further_attempts(plan, level, route)
         return plan if route.streaming else self._with_other_answers(plan, settings)
 
-    def health(self, target: str | None, service: str) -> Health | None:
+    def health_check(self, service: str) -> HealthCheck | None:
         settings = self.policy.client.level_for(service, "").settings.health_check
-        if settings is None or service.startswith(_INFRASTRUCTURE):
+        return None if service.startswith(_INFRASTRUCTURE) else settings
+
+    def health(self, target: str | None, service: str) -> Health | None:
+        if (settings := self.health_check(service)) is None:
             return None
         return self.states.configured(StateKey("client", "health_check", target, service), Health, settings)
 

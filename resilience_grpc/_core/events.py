@@ -19,7 +19,8 @@ class Event(NamedTuple):
 
 def counted(event: Event) -> tuple[str, str]:
     """The labels under which an event is counted."""
-    return event.name, str(event.attributes.get("reason") or event.attributes.get("step", ""))
+    attributes = event.attributes
+    return event.name, str(attributes.get("reason") or attributes.get("step") or attributes.get("code", ""))
 
 
 class CallRecord(NamedTuple):

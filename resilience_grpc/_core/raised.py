@@ -17,7 +17,12 @@ def reply_in(error: BaseException) -> Reply | None:
     return Reply(code, trailers) if isinstance(code, StatusCode) and code is not StatusCode.OK else None
 
 
+def refusal_in(error: BaseException) -> Refusal | None:
+    refusal = getattr(error, "_refusal", None)
+    return refusal if isinstance(refusal, Refusal) else None
+
+
 def outcome_of_error(error: BaseException, reply: Reply, failure_codes: frozenset[StatusCode]) -> Outcome:
-    if isinstance(refusal := getattr(error, "_refusal", None), Refusal):
+    if (refusal := refusal_in(error)) is not None:
         return refusal.outcome
     return outcome_of(reply, read_trailer(reply.trailers).tells_of_shed(reply.code), failure_codes)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from .._mechanisms.breaker import State
 from .._mechanisms.health import Health
+from .._mechanisms.statistics import Totals
 from .._policy.loader import Policy
 from .compiler import Compiler
 from .events import Observer
@@ -53,6 +54,9 @@ class Registry:
     def server_plan(self, route: Route) -> ServerPlan:
         return self._server_plans.get(route) or self._add(self._server_plans, route, Compiler.server)
 
+    def asks_for_health(self, service: str) -> bool:
+        return self._compiler.health_check(service) is not None
+
     def health(self, target: str | None, service: str) -> Health | None:
         with self._lock:
             return self._compiler.health(target, service)
@@ -89,9 +93,9 @@ class Registry:
         with self._lock:
             return dict(self.states.mechanisms)
 
-    def series(self) -> list[Series]:
+    def totals(self) -> dict[Series, Totals]:
         with self._lock:
-            return list(self.states.totals)
+            return dict(self.states.totals)
 
     def _add(self, plans: OrderedDict[Route, _T], route: Route, build: Callable[[Compiler, Route], _T]) -> _T:
         with self._lock:

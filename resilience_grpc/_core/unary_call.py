@@ -31,8 +31,8 @@ class UnaryCall(Promise):
         call.reports_itself = False
         call.context = self._context = copy_context()
 
-    def start(self) -> "UnaryCall":
-        call, plan = self._call, self._call.plan
+    def start(self, may_share: bool = True) -> "UnaryCall":
+        call, plan, self._may_share = self._call, self._call.plan, may_share
         key = self._key() if plan.flights or (plan.fallback and plan.fallback.cache_for) else None
         reply = None
         if plan.flights is not None and key is not None and self._may_wait(call):
@@ -54,7 +54,7 @@ class UnaryCall(Promise):
 
     def _may_wait(self, call: ClientCall) -> bool:
         """If not, sending it gives the proper refusal."""
-        return call.started_at < call.deadline and not call.is_unwanted
+        return self._may_share and call.started_at < call.deadline and not call.is_unwanted
 
     def _fetch(self, call: ClientCall) -> Promise:
         plan, reply = call.plan, None

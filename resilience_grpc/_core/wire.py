@@ -98,6 +98,15 @@ def read_trailer(metadata: Metadata | None) -> Trailer:
     return Trailer(attempt, fields.get("sealed") == "1", fields.get("rejected") or None, pushback)
 
 
+def fallback_trailers(step: str | None) -> Pairs:
+    """These never travel: they tell a caller in this process that its response is degraded."""
+    return () if step is None else ((KEY, f"fallback={step}"),)
+
+
+def read_fallback(metadata: Metadata | None) -> str | None:
+    return next((_fields(value).get("fallback") for key, value in metadata or () if key == KEY), None)
+
+
 def with_header(metadata: Any, header: str | None) -> Any:
     """A copy of the caller's metadata with ours in place of any that was forwarded."""
     if metadata is None:

@@ -1,22 +1,32 @@
 import threading
+import weakref
 from collections.abc import Callable
 from functools import partial
 
 from .timer_thread import TimerThread, run_callback
+from .workers import Workers
 
 
 class Threads:
-    """The background threads of one `Resilience`."""
+    """The background threads of one `Resilience`. None is started until it is needed."""
 
     def __init__(self) -> None:
         self.timers = TimerThread("resilience-timers")
+        self.reloads = TimerThread("resilience-reloads")
+        self.is_closed = False
         self._callbacks = TimerThread("resilience-callbacks")
         self._aside = TimerThread("resilience-headers")
+        self._timer_threads = (self.timers, self.reloads, self._callbacks, self._aside)
         self._local = threading.local()
+        self.reset()
 
     @property
     def in_user_callback(self) -> bool:
         return getattr(self._local, "in_callback", False)
+
+    def pool(self, owner: object, name: str) -> Workers:
+        """Threads that work for `owner` alone."""
+        return self._pools.get(owner) or self._pools.setdefault(owner, Workers(f"resilience-{name}"))
 
     def run_aside(self, work: Callable[[], object]) -> None:
         """For work of ours that waits on grpcio for a moment. No user's callback can hold it up."""
@@ -34,9 +44,14 @@ class Threads:
             self._local.in_callback = outer
 
     def reset(self) -> None:
-        for thread in (self.timers, self._callbacks, self._aside):
+        self.workers = Workers("resilience-worker")
+        self._pools: weakref.WeakKeyDictionary[object, Workers] = weakref.WeakKeyDictionary()
+        for thread in self._timer_threads:
             thread.reset()
 
     def close(self) -> None:
-        for thread in (self.timers, self._callbacks, self._aside):
+        self.is_closed = True
+        for thread in self._timer_threads:
             thread.close()
+        for workers in (self.workers, *self._pools.values()):
+            workers.close()

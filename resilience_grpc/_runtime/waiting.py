@@ -1,10 +1,28 @@
-"""Waiting on a limiter's ticket, on a thread and in a task."""
+"""Ways to wait, on a thread and in a task."""
 
 import asyncio
 import contextlib
 import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 
 from .._mechanisms.ticket import Ticket
+
+_T = TypeVar("_T")
+
+
+class NotReady(Exception):
+    pass
+
+
+def without_waiting(question: Coroutine[Any, Any, _T]) -> _T:
+    """A finished aio call answers without suspending, so it can be asked from outside a task."""
+    try:
+        question.send(None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    question.close()
+    raise NotReady
 
 
 def wait_on_thread(ticket: Ticket, woken: threading.Event) -> None:

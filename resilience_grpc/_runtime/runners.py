@@ -1,0 +1,114 @@
+"""Runs a user's function, sync or async, for a caller of either kind. Each is one half of a `Port`."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from concurrent.futures import Future
+from contextlib import nullcontext
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from grpc import StatusCode
+
+from .._core.port import Guard
+from .._core.promise import CANCELLED, Promise, Result, settled
+from .loop_scheduler import LoopScheduler
+from .threads import Threads
+
+Function = Callable[[], Any]
+
+
+def result_of(function: Function, guard: Guard, catching: type[BaseException] = BaseException) -> Result:
+    try:
+        with guard():
+            return Result(StatusCode.OK, function())
+    except catching as error:
+        return Result(StatusCode.UNKNOWN, error=error)
+
+
+def wait_for(promise: Promise) -> Result:
+    if promise.result is None:
+        over: Future[Result] = Future()
+        promise.when_settled(over.set_result)
+        try:
+            return over.result()
+        except BaseException:
+            promise.cancel()
+            raise
+    return promise.result
+
+
+async def await_promise(promise: Promise) -> Result:
+    """For a promise that is settled on the running loop."""
+    if promise.result is None:
+        over = asyncio.Event()
+        promise.when_settled(lambda _: over.set())
+        try:
+            await over.wait()
+        except asyncio.CancelledError:
+            promise.cancel()
+            raise
+    assert promise.result is not None
+    return promise.result
+
+
+class OnThreads:
+    lane: Hashable = "threads"
+    # The caller's own thread is free to do the work, and may have a connection that only it can use.
+    _is_inline = False
+
+    def __init__(self, threads: Threads) -> None:
+        self.scheduler = threads.timers
+        self._threads = threads
+
+    def run(self, function: Function, guard: Guard) -> Promise:
+        finish = partial(_run_to_end, function)
+        if self._is_inline and not inspect.iscoroutinefunction(function):
+            return settled(result_of(finish, guard, Exception))
+        promise, context = Promise(), copy_context()
+        try:
+            self._threads.workers.run(lambda: promise.settle(context.run(result_of, finish, guard)))
+        except RuntimeError as error:
+            promise.settle(Result(StatusCode.UNKNOWN, error=error))
+        return promise
+
+
+class OnLoop:
+    def __init__(self, threads: Threads) -> None:
+        self.lane = loop = asyncio.get_event_loop()
+        self.scheduler = LoopScheduler(loop, threads.timers)
+        self._threads = threads
+
+    def run(self, function: Function, guard: Guard) -> Promise:
+        return self.promise(self._result_of(function, guard))
+
+    def promise(self, work: Coroutine[Any, Any, Result]) -> Promise:
+        """Settling the promise first cancels the work."""
+        promise, task = Promise(), self.lane.create_task(work)
+        task.add_done_callback(lambda _: promise.settle(CANCELLED if task.cancelled() else task.result()))
+        promise.when_settled(lambda _: self.lane.is_closed() or task.cancel())
+        return promise
+
+    async def _result_of(self, function: Function, guard: Guard) -> Result:
+        try:
+            if not inspect.iscoroutinefunction(function):
+                # It may block, and the loop has other calls to serve.
+                result = await self._on_worker(partial(copy_context().run, result_of, function, guard))
+                if not inspect.isawaitable(result.response):
+                    return result
+                function, guard = (lambda: result.response), nullcontext
+            with guard():
+                return Result(StatusCode.OK, await function())
+        except Exception as error:
+            return Result(StatusCode.UNKNOWN, error=error)
+
+    def _on_worker(self, work: Callable[[], Result]) -> Awaitable[Result]:
+        over: Future[Result] = Future()
+        self._threads.workers.run(lambda: over.set_running_or_notify_cancel() and over.set_result(work()))
+        return asyncio.wrap_future(over)
+
+
+def _run_to_end(function: Function) -> Any:
+    value = function()
+    return asyncio.run(asyncio.wait_for(value, None)) if inspect.isawaitable(value) else value

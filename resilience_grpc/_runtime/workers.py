@@ -1,0 +1,52 @@
+import math
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from .timer_thread import run_callback
+
+_IDLE_SECONDS = 30.0
+
+
+class Workers:
+    """Threads for users' functions, started as they are needed. Whoever submits work bounds it.
+
+    They are daemons, unlike a ThreadPoolExecutor's, so a function that never returns cannot stop an exit.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._queue: deque[Callable[[], object]] = deque()
+        self._condition = threading.Condition()
+        self._threads = self._idle = 0
+        self._is_closed = False
+
+    def run(self, work: Callable[[], object], max_threads: float = math.inf) -> None:
+        """Raises RuntimeError, and drops the work, if the system has no thread to give."""
+        with self._condition:
+            if len(self._queue) >= self._idle and self._threads < max_threads:
+                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+                self._threads += 1
+            self._queue.append(work)
+            self._condition.notify()
+
+    def close(self) -> None:
+        """From now on a thread ends as soon as it has nothing to do."""
+        with self._condition:
+            self._is_closed = True
+            self._condition.notify_all()
+
+    def _serve(self) -> None:
+        while (work := self._next()) is not None:
+            run_callback(work)
+            del work
+
+    def _next(self) -> Callable[[], object] | None:
+        with self._condition:
+            self._idle += 1
+            self._condition.wait_for(lambda: self._queue or self._is_closed, _IDLE_SECONDS)
+            self._idle -= 1
+            if self._queue:
+                return self._queue.popleft()
+            self._threads -= 1
+            return None
