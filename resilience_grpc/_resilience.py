@@ -12,24 +12,24 @@ import grpc
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
+from ._admin.server import AdminServer
 from ._client.aio_channel import AioChannel
 from ._client.aio_interceptors import aio_interceptors
+from ._client.commands import command
 from ._client.invocation import Attachment
 from ._client.sync_channel import SyncChannel
 from ._client.sync_interceptor import SyncInterceptor
 from ._core.registry import Registry
 from ._policy.loader import Policy, load_text, read_file
+from ._runtime.forks import after_fork
 from ._runtime.threads import Threads
+from ._runtime.watcher import Watcher
 from ._server.aio_interceptor import AioServerInterceptor
 from ._server.executor import AdmittingExecutor
 from ._server.sync_interceptor import SyncServerInterceptor
+from ._telemetry.metrics import report_metrics
 from ._telemetry.reporter import Reporter
 from ._telemetry.snapshot import Snapshot, take_snapshot
-from ._admin.server import AdminServer
-from ._client.commands import command
-from ._runtime.forks import after_fork
-from ._runtime.watcher import Watcher
-from ._telemetry.metrics import report_metrics
 
 _METHOD = re.compile(r"[\w.-]+/[\w-]+", re.ASCII)
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -46,6 +46,7 @@ def test_the_public_names_are_these():
         "Resilience",
         "channel_options",
         "cpu_bound_server_options",
+        "degraded",
         "detached",
         "priority",
         "remaining_time",

@@ -5,9 +5,9 @@ from typing import Any, Self
 import grpc
 
 from .aio_method import AioMethod
+from .invocation import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment
 from .method import deserializer_in
 from .probers import AioProber
-from .invocation import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment
 
 
 class _UnaryRequest(AioMethod):
@@ -62,7 +62,9 @@ class AioChannel(grpc.aio.Channel):
 
     def unary_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
         inner = self._inner.unary_unary(method, *args, **kwargs)
-        return _UnaryUnary(inner, self._attachment, method, UNARY_UNARY, deserializer_in(*args, **kwargs), self._prober)
+        return _UnaryUnary(
+            inner, self._attachment, method, UNARY_UNARY, deserializer_in(*args, **kwargs), self._prober
+        )
 
     def unary_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
         inner = self._inner.unary_stream(method, *args, **kwargs)

@@ -2,16 +2,18 @@
 
 import asyncio
 import re
-from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
 
 from .._core.client_call import ClientCall
+from .._core.plans import ClientPlan
+from .._core.unary_call import UnaryCall
 from .._core.wire import with_header
 from .._runtime.loop_scheduler import LoopScheduler
 from . import aio_call
 from .aio_driver import AioDriver
+from .aio_port import AioPort, AioPromise
 from .aio_upload import AioUpload, Writes
 from .invocation import (
     STREAM_STREAM,
@@ -27,9 +29,6 @@ from .invocation import (
     sender,
 )
 from .method import Method
-from .aio_port import AioPort, AioPromise
-from .._core.plans import ClientPlan
-from .._core.unary_call import UnaryCall
 
 _CALL_TYPES: dict[Shape, type[aio_call.AioCall]] = {
     UNARY_UNARY: aio_call.UnaryUnaryCall,
@@ -80,7 +79,9 @@ class AioMethod(Method):
     ) -> Any:
         question = self._question(plan, request, metadata, options[0], is_left=False)
         requests = same_request(question.request)
-        port = AioPort(self._threads, partial(self._driver, requests=requests, metadata=metadata, options=options))
+        port = AioPort(
+            self._threads, partial(self._driver, requests=requests, metadata=metadata, options=options)
+        )
         call = ClientCall(plan, timeout, monotonic())
         promise = UnaryCall(call, question, port).start()
         if port.failed_to_start is not None:
@@ -88,7 +89,12 @@ class AioMethod(Method):
         return aio_call.PromisedCall(AioPromise(call, promise, port.lane))
 
     def _driver(
-        self, call: ClientCall, scheduler: LoopScheduler, requests: Requests, metadata: Any, options: tuple[Any, ...]
+        self,
+        call: ClientCall,
+        scheduler: LoopScheduler,
+        requests: Requests,
+        metadata: Any,
+        options: tuple[Any, ...],
     ) -> AioDriver:
         driver = AioDriver(call, sender(self._invoke, call.plan, requests, metadata, *options), scheduler)
         if call.plan.hedge_after is not None or (

@@ -22,7 +22,9 @@ from .errors import AioAnswer, AioRejected, AioStandIn
 class AioPort(OnLoop):
     failed_to_start: Exception | None = None
 
-    def __init__(self, threads: Threads, driver_for: Callable[[ClientCall, LoopScheduler], AioDriver]) -> None:
+    def __init__(
+        self, threads: Threads, driver_for: Callable[[ClientCall, LoopScheduler], AioDriver]
+    ) -> None:
         super().__init__(threads)
         self._driver_for = driver_for
 

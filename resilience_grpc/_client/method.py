@@ -38,7 +38,9 @@ class Method:
                 plan.observer.warn("%r gets no health check from a standard interceptor", self._route.service)
         return plan
 
-    def _question(self, plan: ClientPlan, request: Any, metadata: Any, credentials: Any, is_left: bool) -> Question:
+    def _question(
+        self, plan: ClientPlan, request: Any, metadata: Any, credentials: Any, is_left: bool
+    ) -> Question:
         """`is_left`: the caller gets control back, and may change its message, before the call is over."""
         if is_left or plan.flights is not None or plan.batches is not None:
             request = copy_of(request)
@@ -46,5 +48,7 @@ class Method:
         return Question(request, metadata, credentials, (self._attachment, self._deserializer), responses)
 
 
-def deserializer_in(request_serializer: Any = None, response_deserializer: Any = None, *_: Any, **__: Any) -> Any:
+def deserializer_in(
+    request_serializer: Any = None, response_deserializer: Any = None, *_: Any, **__: Any
+) -> Any:
     return response_deserializer

@@ -8,9 +8,9 @@ import grpc
 from .._core.plans import ClientPlan
 from .._core.request import current_request
 from .errors import SyncCancelled
+from .invocation import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment
 from .method import deserializer_in
 from .probers import SyncProber
-from .invocation import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from .sync_method import SyncMethod
 
 
@@ -112,7 +112,9 @@ class SyncChannel(grpc.Channel):
 
     def unary_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
         inner = self._inner.unary_unary(method, *args, **kwargs)
-        return _UnaryUnary(inner, self._attachment, method, UNARY_UNARY, deserializer_in(*args, **kwargs), self._prober)
+        return _UnaryUnary(
+            inner, self._attachment, method, UNARY_UNARY, deserializer_in(*args, **kwargs), self._prober
+        )
 
     def unary_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
         inner = self._inner.unary_stream(method, *args, **kwargs)

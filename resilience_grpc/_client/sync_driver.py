@@ -1,5 +1,3 @@
-import threading
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 

@@ -1,6 +1,5 @@
 """Chooses how one sync call is run. The wrapped channel and the standard interceptor both come here."""
 
-from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -8,18 +7,18 @@ import grpc
 
 from .._core.client_call import ClientCall
 from .._core.plans import ClientPlan
+from .._core.promise import Promise
 from .._core.replay import ReplayLog
+from .._core.unary_call import UnaryCall
 from .._core.wire import with_header
+from .._runtime.runners import wait_for
 from .invocation import Invoke, Requests, frozen_request, replay_log, same_request, sender
-from .sync_blocking import run_blocking
-from .sync_call import SyncCall, SyncFuture, SyncStreamCall
 from .method import Method
 from .sync_answer import finished_call
-from .sync_port import SyncPort, SyncPromise
-from .._core.promise import Promise
-from .._core.unary_call import UnaryCall
-from .._runtime.runners import wait_for
+from .sync_blocking import run_blocking
+from .sync_call import SyncCall, SyncFuture, SyncStreamCall
 from .sync_driver import SyncDriver
+from .sync_port import SyncPort, SyncPromise
 from .sync_upload import SyncUpload
 
 
@@ -62,12 +61,20 @@ class SyncMethod(Method):
     def start(self, invoke: Invoke, *arguments: Any) -> SyncFuture:
         plan = self.plan()
         if plan.is_indirect:
-            return SyncFuture(SyncPromise(*self._indirect(plan, None, invoke, True, *arguments), self._threads))
+            return SyncFuture(
+                SyncPromise(*self._indirect(plan, None, invoke, True, *arguments), self._threads)
+            )
         driver = self.drive(plan, invoke, *arguments)
         return SyncStreamCall(driver) if self._shape.streams_responses else SyncCall(driver)
 
     def drive(
-        self, plan: ClientPlan, invoke: Invoke, request: Any, timeout: float | None, metadata: Any, *options: Any
+        self,
+        plan: ClientPlan,
+        invoke: Invoke,
+        request: Any,
+        timeout: float | None,
+        metadata: Any,
+        *options: Any,
     ) -> SyncDriver:
         metadata = with_header(metadata, None)
         call = ClientCall(plan, timeout, monotonic())
@@ -93,7 +100,12 @@ class SyncMethod(Method):
         metadata = with_header(metadata, None)
         question = self._question(plan, request, metadata, options[0], is_left=with_call is None)
         requests = same_request(question.request)
-        port = SyncPort(self._threads, lambda invoke: sender(invoke, plan, requests, metadata, *options), with_call, future)
+        port = SyncPort(
+            self._threads,
+            lambda invoke: sender(invoke, plan, requests, metadata, *options),
+            with_call,
+            future,
+        )
         call = ClientCall(plan, timeout, monotonic())
         promise = UnaryCall(call, question, port).start(may_share)
         if port.failed_to_start is not None:

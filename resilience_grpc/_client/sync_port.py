@@ -27,7 +27,11 @@ class SyncPort(OnThreads):
     failed_to_start: Exception | None = None
 
     def __init__(
-        self, threads: Threads, sender: Callable[[Invoke], Send], with_call: Invoke | None, future: Invoke | None
+        self,
+        threads: Threads,
+        sender: Callable[[Invoke], Send],
+        with_call: Invoke | None,
+        future: Invoke | None,
     ) -> None:
         super().__init__(threads)
         self._sender, self._with_call, self._future = sender, with_call, future
@@ -37,7 +41,9 @@ class SyncPort(OnThreads):
         if self._with_call is not None and not (call.is_shared or can_hedge):
             self._is_inline = True
             return settled(self._block(call, self._with_call))
-        driver = _PromisingDriver(call, self._sender(self._future or partial(self._aside, call)), self._threads)
+        driver = _PromisingDriver(
+            call, self._sender(self._future or partial(self._aside, call)), self._threads
+        )
         try:
             driver.start()
         except Exception as error:

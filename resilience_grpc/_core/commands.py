@@ -22,13 +22,14 @@ from .wire import KEY, format_trailers, read_header
 Errors = tuple[type[BaseException], ...]
 
 
-
 class Run:
     """One attempt. It stands to the calls made inside it as a server's request does."""
 
     def __init__(self, attempt: Attempt, business_errors: Errors) -> None:
         header = read_header(((KEY, attempt.header),))
-        self.request = Request(header.attempt, header.sealed, header.priority if header.priority is not None else NORMAL)
+        self.request = Request(
+            header.attempt, header.sealed, header.priority if header.priority is not None else NORMAL
+        )
         self.request.deadline = math.inf if attempt.timeout is None else attempt.started_at + attempt.timeout
         self.scope: Context = scope_under(self.request)
         self._business_errors = business_errors

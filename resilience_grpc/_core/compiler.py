@@ -70,7 +70,9 @@ class Compiler:
             else math.inf,
             breaker=self._mechanism(level, route, "circuit_breaker", Breaker, self.random),
             breaker_name=_owner(level, route, "circuit_breaker"),
-            health=self.health(route.target, route.service) if settings.health_check and not route.is_command else None,
+            health=self.health(route.target, route.service)
+            if settings.health_check and not route.is_command
+            else None,
             throttler=self._mechanism(level, route, "throttle", Throttler, self.random),
             rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
             limiter=pool or self._mechanism(level, route, "concurrency", Limiter),

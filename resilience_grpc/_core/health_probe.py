@@ -74,7 +74,9 @@ class HealthProbe:
             return
         if code in _CANNOT_ASK and not health.is_known_silent:
             health.is_known_silent = True
-            observer.warn("The health check of %r answers %s, so it counts as healthy", self._service, code.name)
+            observer.warn(
+                "The health check of %r answers %s, so it counts as healthy", self._service, code.name
+            )
         is_healthy = code in _CANNOT_ASK or (code is StatusCode.OK and _is_serving(response))
         if (transition := health.record(is_healthy, self._scheduler.now())) is not None:
             observer.breaker_changed(self._service, self._target, transition)

@@ -105,7 +105,12 @@ class OnLoop:
 
     def _on_worker(self, work: Callable[[], Result]) -> Awaitable[Result]:
         over: Future[Result] = Future()
-        self._threads.workers.run(lambda: over.set_running_or_notify_cancel() and over.set_result(work()))
+
+        def run() -> None:
+            if over.set_running_or_notify_cancel():
+                over.set_result(work())
+
+        self._threads.workers.run(run)
         return asyncio.wrap_future(over)
 
 

@@ -19,7 +19,9 @@ _log = logging.getLogger("resilience_grpc")
 
 
 class Watcher:
-    def __init__(self, path: str | os.PathLike[str], contents: bytes, registry: Registry, threads: Threads) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], contents: bytes, registry: Registry, threads: Threads
+    ) -> None:
         # Not resolved, because it is the links that change.
         self._path = os.path.abspath(path)
         self._registry = weakref.ref(registry)

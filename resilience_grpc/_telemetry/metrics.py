@@ -55,7 +55,12 @@ def _states(kinds: tuple[str, ...], registry: Registry) -> Iterator[tuple[StateK
 
 def _limits(attribute: str, registry: Registry) -> Readings:
     for key, permits in _states(_LIMITS, registry):
-        labels = {"side": key.side, "mechanism": key.mechanism, "name": key.name or None, "target": key.target}
+        labels = {
+            "side": key.side,
+            "mechanism": key.mechanism,
+            "name": key.name or None,
+            "target": key.target,
+        }
         yield labels, getattr(permits, attribute)
 
 
@@ -94,14 +99,22 @@ class _Instrument(NamedTuple):
 _COUNTERS = (
     _Instrument("calls", "{call}", "Calls that have ended", _calls),
     _Instrument("attempts", "{attempt}", "Attempts sent", partial(_total, attrgetter("attempts"))),
-    _Instrument("retries", "{retry}", "Retries, by the code that caused them", partial(_events, "retry", "reason")),
     _Instrument(
-        "retries.suppressed", "{retry}", "Retries and hedges not sent", partial(_events, "retry_suppressed", "reason")
+        "retries", "{retry}", "Retries, by the code that caused them", partial(_events, "retry", "reason")
+    ),
+    _Instrument(
+        "retries.suppressed",
+        "{retry}",
+        "Retries and hedges not sent",
+        partial(_events, "retry_suppressed", "reason"),
     ),
     _Instrument("hedges", "{hedge}", "Hedges sent", partial(_events, "hedge", None)),
     _Instrument("refusals", "{call}", "Calls refused", partial(_events, "rejected", "reason")),
     _Instrument(
-        "refusals.observed", "{call}", "Refusals that were only reported", partial(_events, "would_reject", "reason")
+        "refusals.observed",
+        "{call}",
+        "Refusals that were only reported",
+        partial(_events, "would_reject", "reason"),
     ),
     _Instrument("fallbacks", "{call}", "Calls answered by a fallback", partial(_events, "fallback", "step")),
     _Instrument(
@@ -111,7 +124,9 @@ _COUNTERS = (
         partial(_events, "circuit_breaker.opened", "reason"),
     ),
     _Instrument("queue.waits", "{wait}", "Waits for a permit", partial(_total, attrgetter("waits"))),
-    _Instrument("queue.wait", "s", "Time spent in those waits", partial(_total, attrgetter("waited_seconds"))),
+    _Instrument(
+        "queue.wait", "s", "Time spent in those waits", partial(_total, attrgetter("waited_seconds"))
+    ),
     _Instrument("policy.reloads", "{reload}", "Changes of the policy file", _reloads),
 )
 _GAUGES = (
@@ -130,15 +145,22 @@ class _Instruments:
     def __init__(self, provider: metrics.MeterProvider | None) -> None:
         self.registries: weakref.WeakKeyDictionary[Registry, None] = weakref.WeakKeyDictionary()
         meter = metrics.get_meter("resilience_grpc", meter_provider=provider)
-        for create, table in ((meter.create_observable_counter, _COUNTERS), (meter.create_observable_gauge, _GAUGES)):
+        for create, table in (
+            (meter.create_observable_counter, _COUNTERS),
+            (meter.create_observable_gauge, _GAUGES),
+        ):
             for name, unit, description, read in table:
                 create(f"resilience.{name}", [partial(self._observe, read)], unit, description)
 
-    def _observe(self, read: Callable[[Registry], Readings], _: metrics.CallbackOptions) -> list[metrics.Observation]:
+    def _observe(
+        self, read: Callable[[Registry], Readings], _: metrics.CallbackOptions
+    ) -> list[metrics.Observation]:
         sums: defaultdict[tuple[tuple[str, str], ...], float] = defaultdict(int)
         for reference in self.registries.keyrefs():
             for labels, value in read(registry) if (registry := reference()) else ():
-                sums[tuple((_full_name(key), text) for key, text in labels.items() if text is not None)] += value
+                sums[tuple((_full_name(key), text) for key, text in labels.items() if text is not None)] += (
+                    value
+                )
         return [metrics.Observation(value, dict(labels)) for labels, value in sums.items()]
 
 

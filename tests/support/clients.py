@@ -59,6 +59,7 @@ STYLES = [
     *(Style("aio", shape, "iterate") for shape in SHAPES),
     *(Style("aio", shape, "read_write") for shape in SHAPES[1:]),
 ]
+UNARY_STYLES = [style for style in STYLES if style.shape == "unary_unary"]
 UNARY = {"sync": Style("sync", "unary_unary", "with_call"), "aio": Style("aio", "unary_unary", "iterate")}
 
 

@@ -1,0 +1,187 @@
+import asyncio
+import subprocess
+import sys
+import textwrap
+import threading
+
+import grpc
+import pytest
+from grpc import StatusCode
+
+from resilience_grpc import Rejected, remaining_time
+from tests.support.clients import in_background
+from tests.support.rig import QUICK, in_flight, mechanism
+from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
+
+POST = "legacy.Ledger/Post"
+
+
+@pytest.fixture(params=["inline", "isolated", "async"])
+def commanding(request, rig):
+    """Makes a blocking callable of a function, by each of the three ways that a command runs."""
+
+    def make(function, settings, **options):
+        isolation = "isolation: {}, " if request.param == "isolated" else ""
+        policy = rig.policy(client=isolation + settings)
+        decorate = policy.command(POST, **options)
+        if request.param != "async":
+            return policy, decorate(function)
+
+        @decorate
+        async def awaited(entry):
+            return function(entry)
+
+        return policy, lambda entry: LOOP.run(awaited(entry))
+
+    return make
+
+
+def failing(*errors):
+    seen, pending = [], list(errors)
+
+    def function(entry):
+        seen.append(entry)
+        if pending:
+            raise pending.pop(0)
+        return entry
+
+    return function, seen
+
+
+def test_a_connection_error_is_retried_and_the_last_is_raised_unchanged(commanding):
+    errors = [ConnectionResetError(number) for number in range(4)]
+    function, seen = failing(*errors)
+    _, post = commanding(function, f"retry: {{{QUICK}}}")
+    with pytest.raises(ConnectionResetError) as caught:
+        post("a")
+    assert caught.value is errors[2]
+    assert post("b") == "b" and seen == ["a", "a", "a", "b", "b"]
+
+
+def test_failures_open_the_breaker_and_business_errors_do_not(commanding):
+    function, seen = failing(KeyError(), KeyError(), ValueError())
+    _, post = commanding(function, "circuit_breaker: {consecutive_failures: 1}", business_errors=(KeyError,))
+    for expected in (KeyError, KeyError, ValueError, Rejected):
+        with pytest.raises(expected):
+            post("a")
+    assert len(seen) == 3
+
+
+def test_a_fallback_is_given_the_argument_and_the_exception(commanding):
+    function, _ = failing(OSError("disk"), KeyError(), OSError())
+    policy, post = commanding(
+        function, "fallback: {handler: later, response: {n: 1}}", business_errors=(KeyError,)
+    )
+    policy.fallback("later")(lambda entry, error: f"{entry}: {error.args[0]}")
+    assert post("a") == "a: disk"
+    with pytest.raises(KeyError):
+        post("a")
+    assert post("a") == {"n": 1}
+
+
+def test_a_command_inherits_the_deadline_and_passes_it_on(rig, commanding):
+    policy, post = commanding(lambda _: remaining_time(), "timeout: 1h")
+    assert 3000 < post(None) <= 3600
+    server = rig.server("sync", lambda request, _: str(post(None)).encode(), policy)
+    assert 0 < float(rig.client("sync", server).call(timeout=60).responses[0]) < 60
+
+
+@pytest.mark.parametrize("isolation", ["off", "{}"])
+def test_calls_inside_a_command_share_its_attempt_count(rig, isolation):
+    policy, script = rig.policy(client=f"isolation: {isolation}, retry: {{{QUICK}}}"), Script(unavailable())
+    post = policy.command(POST)(rig.client("sync", rig.server("sync", script), policy).method().with_call)
+    with pytest.raises(grpc.RpcError):
+        post(b"")
+    assert len(script.visits) == 3
+
+
+def test_a_stuck_thread_keeps_its_permit_and_fills_only_its_own_pool(rig):
+    policy, gate = rig.policy(client="timeout: 200ms, isolation: {threads: 2}"), rig.gate()
+    post = policy.command(POST)(gate.wait)
+    for call in [in_background(post) for _ in range(2)]:
+        error = call.exception(PATIENCE)
+        assert isinstance(error, TimeoutError) and error.code() is StatusCode.DEADLINE_EXCEEDED
+    with pytest.raises(Rejected) as caught:
+        post()
+    assert caught.value.reason == "concurrency_limit" and in_flight(policy) == 2
+    assert policy.command("legacy.Mail/Send")(lambda: "sent")() == "sent"
+    gate.set()
+    eventually(lambda: in_flight(policy) == 0)
+
+
+def test_a_pool_queues_in_its_bounds_and_never_has_more_threads(rig):
+    policy, gate = rig.policy(client="isolation: {threads: 2, queue: 20}"), rig.gate()
+    post = policy.command(POST)(lambda: gate.wait() and threading.current_thread())
+    calls = [in_background(post) for _ in range(22)]
+    eventually(lambda: in_flight(policy) == 2 and mechanism(policy, "isolation").waiting == 20)
+    with pytest.raises(Rejected):
+        post()
+    gate.set()
+    assert len({call.result(PATIENCE) for call in calls}) == 2
+
+
+def test_an_async_command_is_cancelled_at_its_deadline_and_with_its_caller(rig):
+    policy, ends = rig.policy(client="timeout: 50ms, concurrency: {limit: 1}"), []
+
+    @policy.command(POST)
+    async def post():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ends.append(1)
+
+    async def give_up():
+        task = asyncio.create_task(post())
+        for _ in range(3):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    with pytest.raises(TimeoutError, match="DEADLINE_EXCEEDED"):
+        LOOP.run(post())
+    assert LOOP.run(give_up())
+    eventually(lambda: len(ends) == 2)
+
+
+def test_identical_commands_collapse(rig):
+    policy, gate, runs = rig.policy(client="idempotent: true, collapse: true"), rig.gate(), []
+
+    @policy.command(POST)
+    def balance(account, currency="EUR"):
+        runs.append(gate.wait())
+        return [account, currency]
+
+    calls = [in_background(balance, 1), in_background(lambda: balance(currency="EUR", account=1))]
+    eventually(lambda: policy._registry.plans())
+    eventually(
+        lambda: [len(each.members) for each in list(mechanism(policy, "collapse")._open.values())] == [2]
+    )
+    gate.set()
+    assert [call.result(PATIENCE) for call in calls] == [[1, "EUR"]] * 2 and len(runs) == 1
+
+
+def test_the_process_exits_though_a_command_hangs_for_ever():
+    program = """
+        import threading
+        from resilience_grpc import Resilience
+        resilience = Resilience.from_yaml("{version: 1, client: {defaults: {timeout: 50ms, isolation: {}}}}")
+        try:
+            resilience.command("legacy.Ledger/Post")(threading.Event().wait)()
+        except TimeoutError:
+            print("walked away")
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    assert (
+        subprocess.run(command, capture_output=True, timeout=PATIENCE, check=True).stdout == b"walked away\n"
+    )
+
+
+def test_mistakes_in_decorating_are_named(rig):
+    policy = rig.policy()
+    with pytest.raises(ValueError, match="Ledger/Post"):
+        policy.command("Post")
+    with pytest.raises(TypeError, match="generator"):
+        policy.command(POST)(lambda: (yield))
+    with pytest.raises(TypeError, match="name"):
+        policy.fallback(print)
