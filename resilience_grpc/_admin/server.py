@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 import grpc
 
@@ -86,15 +86,17 @@ class AdminServer:
 
 
 def _handler(feed: Feed, control: Control) -> grpc.GenericRpcHandler:
-    watch = grpc.unary_stream_rpc_method_handler(feed.watch, messages.WatchSnapshotsRequest.FromString)
-    force = grpc.unary_unary_rpc_method_handler(
-        control.force_breaker,
-        messages.ForceBreakerRequest.FromString,
-        messages.ForceBreakerResponse.SerializeToString,
-    )
-    return grpc.method_handlers_generic_handler(
-        messages.SERVICE, {"WatchSnapshots": watch, "ForceBreaker": force}
-    )
+    handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+        "WatchSnapshots": grpc.unary_stream_rpc_method_handler(
+            feed.watch, messages.WatchSnapshotsRequest.FromString
+        ),
+        "ForceBreaker": grpc.unary_unary_rpc_method_handler(
+            control.force_breaker,
+            messages.ForceBreakerRequest.FromString,
+            messages.ForceBreakerResponse.SerializeToString,
+        ),
+    }
+    return grpc.method_handlers_generic_handler(messages.SERVICE, handlers)
 
 
 class _DaemonThreads(ThreadPoolExecutor):

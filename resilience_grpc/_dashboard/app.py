@@ -1,0 +1,109 @@
+"""The pages and their guards. Nothing here can change a process."""
+
+import asyncio
+import contextlib
+import ipaddress
+import re
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
+from importlib.resources import files
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .board import Board
+from .sources import Source
+
+MAX_FILTER = 200
+_UPDATE_PAUSE = 0.25
+_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/dashboard.css": ("dashboard.css", "text/css"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "cards", "processes", "text")},
+}
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+def create_app(sources: Sequence[Source], host_names: Collection[str]) -> Starlette:
+    board = Board()
+
+    async def keep_updating() -> None:
+        # With no page open too, so that one opened later shows what led up to now.
+        while True:
+            board.update([source.latest for source in sources], time.monotonic())
+            await asyncio.sleep(_UPDATE_PAUSE)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        updating = app.state.updating = asyncio.create_task(keep_updating())
+        yield
+        updating.cancel()
+
+    async def state(request: Request) -> Response:
+        if (updating := request.app.state.updating).done():
+            updating.result()  # Its error, because old figures must never pass for live ones.
+        search = request.query_params.get("filter", "")
+        if len(search) > MAX_FILTER:
+            return PlainTextResponse(f"The filter is longer than {MAX_FILTER} characters.", 400)
+        return JSONResponse(board.view(search))
+
+    return Starlette(
+        routes=[Route("/state", state), *(_file(path, *file) for path, file in _FILES.items())],
+        middleware=[Middleware(_Guard, host_names)],
+        lifespan=lifespan,
+    )
+
+
+def _file(path: str, name: str, media_type: str) -> Route:
+    content = (files(__package__) / "static" / name).read_bytes()
+
+    async def serve(request: Request) -> Response:
+        return Response(content, media_type=media_type)
+
+    return Route(path, serve)
+
+
+class _Guard:
+    """Adds the security headers, and refuses a name that another site may have pointed at this machine."""
+
+    def __init__(self, app: ASGIApp, host_names: Collection[str]) -> None:
+        self._app = app
+        self._host_names = {"localhost", *(name.lower() for name in host_names)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        app = self._app
+        if scope["type"] == "http" and not self._is_ours(Headers(scope=scope).get("host", "")):
+            app = PlainTextResponse("Unknown host name. Use an IP address, or pass --allow-host.", 421)
+        await app(scope, receive, send_with_headers)
+
+    def _is_ours(self, host: str) -> bool:
+        # Any port will do, since a tunnel changes it, and any IP address, since only a name can be rebound.
+        if (match := _HOST.fullmatch(host.lower())) is None:
+            return False
+        try:
+            ipaddress.ip_address(name := match[1] or match[2])
+        except ValueError:
+            return name in self._host_names
+        return True

@@ -1,0 +1,52 @@
+"""Keeps the latest snapshot of each process, reconnecting for as long as it takes."""
+
+import threading
+import time
+from dataclasses import dataclass, replace
+
+from .._admin.client import AdminClient
+from .._admin.errors import AdminError
+from .._admin.reading import Reading
+
+_INTERVAL = 0.4
+_RECONNECT_PAUSE = 0.5
+_GRACE = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """What was last heard from an address."""
+
+    address: str
+    reading: Reading | None = None
+    heard_at: float = 0.0
+    problem: str | None = None  # Why it is not being heard just now.
+
+    def is_live(self, now: float) -> bool:
+        # A frozen process keeps its connection open, so silence must count too.
+        if self.reading is None or self.problem is not None:
+            return False
+        return now - self.heard_at < 2 * self.reading.interval + _GRACE
+
+
+class Source:
+    def __init__(self, client: AdminClient) -> None:
+        self.latest = Sighting(client.address)
+        self._client = client
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="dashboard-source", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._client.close()
+        self._thread.join()
+
+    def _follow(self) -> None:
+        while not self._closed.is_set():
+            try:
+                for reading in self._client.watch(_INTERVAL):
+                    self.latest = Sighting(self._client.address, reading, time.monotonic())
+            except AdminError as error:
+                self.latest = replace(self.latest, problem=str(error))
+            self._closed.wait(_RECONNECT_PAUSE)
