@@ -1,0 +1,120 @@
+import pytest
+
+from resilience_grpc._dashboard.board import HISTORY_POINTS, MAX_CARDS, SINKS_AFTER, Board
+from resilience_grpc._dashboard.sources import Sighting
+from resilience_grpc._telemetry.snapshot import BreakerSnapshot, BudgetSnapshot, LimitSnapshot
+from tests.admin.support import method, reading
+
+
+def breaker(state, held_by=None):
+    return BreakerSnapshot(name="shop.Stock", state=state, held_by=held_by)
+
+
+def sighting(address, *methods, at=0.0, problem=None):
+    return Sighting(address, reading(*methods, process=address), at, problem)
+
+
+def view(*sightings, now=0.0, board=None, search=""):
+    board = board or Board()
+    board.update(sightings, now)
+    return board.view(search)
+
+
+def order(view):
+    return [card["method"] for card in view["circuits"]]
+
+
+def test_histograms_are_added_so_a_quiet_slow_process_does_not_move_the_median():
+    fast, slow = method(latency={0.01: 980}), method(latency={2.0: 20}, counts={"success": 10, "timeout": 10})
+    [card] = view(sighting("a", fast), sighting("b", slow))["circuits"]
+    assert card["latency"]["median"] == card["latency"]["p90"] == pytest.approx(0.01, rel=0.05)
+    assert card["latency"]["p99"] == pytest.approx(2.0, rel=0.05)
+    assert (card["rate"], card["error_percentage"], card["counts"]["success"]) == (100, 1, 990)
+
+
+def test_a_card_says_where_the_breaker_is_open_and_who_holds_it():
+    breakers = [breaker("open", "operator"), breaker("open", "health_check"), breaker("closed")]
+    [card] = view(*(sighting(str(at), method(breaker=each)) for at, each in enumerate(breakers)))["circuits"]
+    assert (card["condition"], card["processes"]) == ("open", 3)
+    assert (card["breaker"]["states"], card["breaker"]["open_at"]) == ({"open": 2, "closed": 1}, ["0", "1"])
+    assert [held["by"] for held in card["breaker"]["held"]] == ["operator", "health_check"]
+
+
+def test_a_full_limit_or_an_empty_budget_is_not_hidden_by_other_processes():
+    def using(in_flight, retries_left):
+        limit = LimitSnapshot(name="", limit=10, in_flight=in_flight, waiting=0, is_adaptive=False)
+        return method(limit=limit, budget=BudgetSnapshot(name="", retries_left=retries_left))
+
+    [card] = view(sighting("a", using(10, 0)), sighting("b", using(1, 50)))["circuits"]
+    assert [card["limit"][key] for key in ("in_flight", "limit", "full")] == [11, 20, 1]
+    assert card["retries_left"] == 0
+
+
+def test_sides_and_targets_have_cards_of_their_own():
+    cards = view(sighting("a", method(), method(side="server"), method(target="eu"), method(target="")))
+    assert len({card["id"] for card in cards["circuits"]}) == 4
+
+
+def test_one_process_at_two_addresses_counts_once():
+    seen = reading(method(latency={0.1: 7}))
+    [card] = view(Sighting("dead", seen, problem="gone"), Sighting("a", seen), Sighting("b", seen))[
+        "circuits"
+    ]
+    assert (card["counts"]["success"], card["condition"], card["left_out"]) == (7, "healthy", 0)
+
+
+def test_the_worst_come_first():
+    live = [
+        method("a/healthy", {0.1: 100}),
+        method("b/one-error", counts={"error": 1}),
+        method("c/forced-closed", breaker=breaker("closed", "operator")),
+        method("d/fallbacks", counts={"success": 1000, "fallbacks": 1}),
+        method("e/observed", counts={"success": 1000, "would_reject": 1}),
+        method("f/failing", counts={"success": 80, "rejected": 20}),
+        method("g/mostly-failing", counts={"success": 20, "error": 80}),
+        method("h/partly-open", breaker=breaker("open")),
+        method("i/open", breaker=breaker("open")),
+    ]
+    other = sighting("b", method("h/partly-open", breaker=breaker("closed")))
+    seen = view(sighting("a", *live), other, sighting("c", method("s/stale"), problem="gone"))
+    assert "".join(name[0] for name in order(seen)) == "ihgfbcdesa"
+    assert seen["conditions"] == {"open": 2, "failing": 2, "degraded": 4, "stale": 1, "healthy": 1}
+
+
+def test_a_card_rises_at_once_and_sinks_only_after_a_while():
+    board = Board()
+
+    def at(now, errors):
+        methods = method("a/a", {0.1: 5}), method("b/b", counts={"success": 100, "error": errors})
+        return order(view(sighting("a", *methods, at=now), now=now, board=board))[0]
+
+    moments = [(0, 0), (1, 50), (2, 0), (3, 50), (2 + SINKS_AFTER, 0), (3 + SINKS_AFTER, 0)]
+    assert [at(*moment) for moment in moments] == ["a/a", "b/b", "b/b", "b/b", "b/b", "a/a"]
+
+
+def test_a_silent_process_goes_stale_and_leaves_the_totals():
+    frozen = sighting("a", method(latency={0.1: 5}, breaker=breaker("open")), method("only/here", {0.1: 3}))
+    seen = view(frozen, sighting("b", method(latency={0.1: 7}), at=60), Sighting("c", problem="no"), now=60)
+    assert [each["status"] for each in seen["processes"]] == ["stale", "live", "unreachable"]
+    figures = [(card["condition"], card["counts"]["success"], card["left_out"]) for card in seen["circuits"]]
+    assert figures == [("stale", 3, 0), ("healthy", 7, 1)]
+
+
+def test_history_has_a_point_a_second_with_gaps_and_is_bounded():
+    board, traffic = Board(), method(counts={"success": 30, "short_circuited": 10})
+
+    def history(now, problem=None):
+        return view(sighting("a", traffic, at=now, problem=problem), now=now, board=board)["circuits"][0][
+            "history"
+        ]
+
+    assert history(1) == history(1.5) == [(4, 1)]
+    assert history(3, "gone") == [(4, 1), None, None]
+    assert len(history(10**6)) == HISTORY_POINTS
+
+
+def test_the_filter_reaches_circuits_beyond_those_shown():
+    many = sighting("a", *(method(f"shop.S/M{index:04}") for index in range(MAX_CARDS + 5)))
+    assert (len(view(many)["circuits"]), view(many)["matching"]) == (MAX_CARDS, MAX_CARDS + 5)
+    assert order(view(many, search=f"is:idle  m{MAX_CARDS + 4:04} CLIENT")) == [f"shop.S/M{MAX_CARDS + 4:04}"]
+    assert order(view(many, search="is:open")) == []
