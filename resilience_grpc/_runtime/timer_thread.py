@@ -1,3 +1,4 @@
+import contextlib
 import heapq
 import itertools
 import logging
@@ -104,4 +105,5 @@ def run_callback(callback: Callable[[], object]) -> None:
     try:
         callback()
     except Exception:
-        _log.exception("A callback raised")
+        with contextlib.suppress(Exception):  # A broken log handler must not end the thread either.
+            _log.exception("A callback raised")

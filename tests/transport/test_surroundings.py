@@ -157,7 +157,8 @@ def test_a_resilience_made_before_fork_works_in_each_child(rig):
         for _ in range(2):
             if (child := os.fork()) == 0:
                 method = resilience.intercept_channel(grpc.insecure_channel(sys.argv[1])).unary_unary(path)
-                print(method.future(b"served").result(20).decode(), resilience._random.random(), flush=True)
+                jitter = resilience._registry.client_plan(Route(path, False)).random()
+                print(method.future(b"served").result(20).decode(), jitter, flush=True)
                 os._exit(0)
             os.waitpid(child, 0)
     """
