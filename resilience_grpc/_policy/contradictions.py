@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from grpc import StatusCode
 
 from .levels import Level, S, Side
-from .problems import KeyPath, Problems, quote
+from .problems import KeyPath, Place, Problems, quote
 from .schema import ClientSettings, Limit, ServerSettings
 from .values import format_duration
 
@@ -122,10 +122,14 @@ def report_contradictions(
 ) -> None:
     found = [(level, each) for level in side.levels() for each in rules(level.settings)]
     for level, (keys, message) in (*found, *_disagreeing_sharers(side)):
-        # A level that only inherits the contradiction has no place for it, and its parent reports it.
-        place = next(filter(None, map(level.place_of, keys)), None)
-        if place and not any(_is_faulty(level, key, faulty) for key in keys):
+        if place := place_to_report(level, keys, faulty):
             problems.add(place, message)
+
+
+def place_to_report(level: Level[S], keys: tuple[str, ...], faulty: set[KeyPath]) -> Place | None:
+    # A level that only inherits the keys has no place for them, and its parent reports them.
+    place = next(filter(None, map(level.place_of, keys)), None)
+    return None if place is None or any(_is_faulty(level, key, faulty) for key in keys) else place
 
 
 def _is_faulty(level: Level[S] | None, key: str, faulty: set[KeyPath]) -> bool:

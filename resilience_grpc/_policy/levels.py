@@ -10,7 +10,7 @@ from .yaml_reader import Mapping
 
 S = TypeVar("S", bound=Section)
 
-_RIVALS = {"retry": "hedge", "hedge": "retry"}
+RIVALS = {"retry": "hedge", "hedge": "retry"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +27,20 @@ class Level(Generic[S]):
     def under(cls, parent: "Level[S] | None", path: KeyPath, written: Mapping, model: type[S]) -> "Level[S]":
         inherited = dict(parent.merged) if parent else {}
         own = {key: value for key, value in written.items() if key != "methods"}
-        for key, rival in _RIVALS.items():
+        for key, rival in RIVALS.items():
             if key in own and not is_off(own[key]):
                 inherited.pop(rival, None)
         merged = _merge(inherited, own)
         return cls(path, parent, written, merged, model.model_validate(merged))
 
+    @property
+    def name(self) -> str:
+        """`defaults`, `package.Service` or `package.Service/Method`."""
+        return "/".join(map(str, self.path[2::2])) or "defaults"
+
     def place_of(self, key: str) -> Place | None:
         """Where this level itself writes a dotted key."""
-        mapping: Any = self.written
-        *sections, last = key.split(".")
-        for section in sections:
-            mapping = mapping.get(section) if isinstance(mapping, Mapping) else None
-        return mapping.key_places[last] if isinstance(mapping, Mapping) and last in mapping else None
+        return place_in(self.written, key)
 
     def origin_of(self, key: str) -> "Level[S] | None":
         """The nearest level that writes a dotted key."""
@@ -64,6 +65,13 @@ class Level(Generic[S]):
             return True
         shared = getattr(self.parent.settings, mechanism)
         return shared is not None and vars(settings) == vars(shared)
+
+
+def place_in(mapping: Any, key: str) -> Place | None:
+    *sections, last = key.split(".")
+    for section in sections:
+        mapping = mapping.get(section) if isinstance(mapping, Mapping) else None
+    return mapping.key_places[last] if isinstance(mapping, Mapping) and last in mapping else None
 
 
 def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -11,13 +11,13 @@ from .contradictions import (
     server_contradictions,
 )
 from .levels import Side
-from .problems import START_OF_FILE, Problems, quote
+from .problems import START_OF_FILE, KeyPath, Problems, quote
 from .schema import ClientSettings, PolicyFile, ServerSettings
 from .validation import Document
 from .yaml_reader import MAX_BYTES, Mapping, read_yaml
 
-_SERVICE_NAME = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)
-_METHOD_NAME = re.compile(r"[\w-]+", re.ASCII)
+SERVICE_NAME = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
+METHOD_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,7 @@ class Policy:
     file: PolicyFile
     client: Side[ClientSettings]
     server: Side[ServerSettings]
+    written: Mapping
 
 
 def load_file(path: str | os.PathLike[str]) -> Policy:
@@ -42,6 +43,13 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
 
 def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
     problems = Problems(name)
+    policy, _ = load_sound_part(source, problems)
+    problems.raise_if_any()
+    return policy
+
+
+def load_sound_part(source: str | bytes, problems: Problems) -> tuple[Policy, set[KeyPath]]:
+    """The policy less its mistakes, and the paths of those. Raises only if nothing can be read."""
     root = read_yaml(source, problems)
     if root is None:
         raise problems.fatal(START_OF_FILE, "the file is empty; the shortest policy is 'version: 1'")
@@ -65,14 +73,13 @@ def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
     if (shedding := file.server.load_shedding) is not None:
         for contradiction in bounds_contradictions(shedding, "load_shedding"):
             problems.add(data["server"].key_places["load_shedding"], contradiction.message)
-    problems.raise_if_any()
-    return Policy(file, client, server)
+    return Policy(file, client, server, data), document.faulty
 
 
 def _report_impossible_names(services: Mapping, problems: Problems) -> None:
     """A name that no call can have would silently match nothing."""
     for service, written in services.items():
-        if not _SERVICE_NAME.fullmatch(service):
+        if not SERVICE_NAME.fullmatch(service):
             problems.add(
                 services.key_places[service],
                 f"{quote(service)} is not a service name such as 'package.Service'; methods go under "
@@ -80,7 +87,7 @@ def _report_impossible_names(services: Mapping, problems: Problems) -> None:
             )
         methods = written.get("methods", Mapping())
         for method in methods:
-            if not _METHOD_NAME.fullmatch(method):
+            if not METHOD_NAME.fullmatch(method):
                 problems.add(
                     methods.key_places[method], f"{quote(method)} is not a method name such as 'GetBook'"
                 )

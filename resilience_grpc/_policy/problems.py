@@ -1,12 +1,15 @@
 """Mistakes in a file, and the one error that reports them all."""
 
 import difflib
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 KeyPath = tuple[str | int, ...]
 
+MAX_PROBLEMS = 10_000
 _MAX_SHOWN_CHARACTERS = 60
+_MAX_COMPARED_CHARACTERS = 120
 
 
 class Place(NamedTuple):
@@ -48,15 +51,21 @@ class Problems:
 
     def add(self, place: Place, message: str) -> None:
         self._found.add(Problem(self._file, *place, message))
+        if len(self._found) > MAX_PROBLEMS:
+            last = Problem(self._file, *place, f"stopped at the limit of {MAX_PROBLEMS:,} mistakes")
+            raise PolicyError([*self.found(), last])
+
+    def found(self) -> list[Problem]:
+        return sorted(self._found)
 
     def fatal(self, place: Place, message: str) -> PolicyError:
         """The error for a mistake that makes the rest of the file unreadable."""
         self.add(place, message)
-        return PolicyError(sorted(self._found))
+        return PolicyError(self.found())
 
     def raise_if_any(self) -> None:
         if self._found:
-            raise PolicyError(sorted(self._found))
+            raise PolicyError(self.found())
 
 
 def quote(value: object) -> str:
@@ -71,9 +80,19 @@ def quote(value: object) -> str:
     return repr(text if len(text) <= _MAX_SHOWN_CHARACTERS else text[:_MAX_SHOWN_CHARACTERS] + "...")
 
 
+def printable(text: str) -> str:
+    """For a user's text that is shown whole: it stays on one line and cannot drive a terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
 def nearest(word: str, valid: Iterable[str]) -> str | None:
+    return _nearest(word[:_MAX_COMPARED_CHARACTERS].lower(), tuple(valid))
+
+
+@functools.lru_cache(maxsize=64)  # A misspelling under an anchor is met again at each alias.
+def _nearest(word: str, valid: tuple[str, ...]) -> str | None:
     by_lower_case = {name.lower(): name for name in valid}
-    matches = difflib.get_close_matches(word[:_MAX_SHOWN_CHARACTERS].lower(), by_lower_case, n=1)
+    matches = difflib.get_close_matches(word, by_lower_case, n=1)
     return by_lower_case[matches[0]] if matches else None
 
 

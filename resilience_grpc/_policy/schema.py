@@ -39,12 +39,6 @@ def _mechanism(value: object) -> object:
     return value
 
 
-def _version(value: object) -> int:
-    if not isinstance(value, str) or value.strip() not in ("1", "1.0"):
-        raise ValueError(f"this release reads version 1, not {quote(value)}")
-    return 1
-
-
 _S = TypeVar("_S", bound=Section)
 Mechanism = Annotated[_S | None, BeforeValidator(_mechanism)]
 Per = Annotated[
@@ -72,7 +66,7 @@ FAILURE_CODES = frozenset(
 class Backoff(Section):
     initial: DurationOrZero = 0.025
     max: DurationOrZero = 1.0
-    multiplier: Annotated[float, PlainValidator(values.number(1, 100))] = 2.0
+    multiplier: Annotated[float, PlainValidator(values.number(1, values.MAX_MULTIPLIER))] = 2.0
 
 
 class Retry(Section):
@@ -242,7 +236,7 @@ class Server(Section):
 
 
 class PolicyFile(Section):
-    version: Annotated[int, PlainValidator(_version)] = 1
+    version: Annotated[int, PlainValidator(values.version)] = 1
     mode: Mode = None
     client: Client = Client.model_construct()
     server: Server = Server.model_construct()

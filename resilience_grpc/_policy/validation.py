@@ -13,7 +13,7 @@ from .yaml_reader import Mapping, Sequence, duplicate_key
 _EXPECTED = {"dict_type": "a mapping", "model_type": "a mapping", "frozen_set_type": "a list"}
 
 
-class _Nesting(NamedTuple):
+class Nesting(NamedTuple):
     model: type[BaseModel]
     by_name: bool  # The keys are the user's names, and each value is a `model`.
     optional: bool
@@ -33,7 +33,7 @@ class Document:
 
     def _known_keys(self, written: Mapping, model: type[BaseModel], path: KeyPath) -> Mapping:
         known = Mapping()
-        fields = _fields(model)
+        fields = fields_of(model)
         for spelling, value in written.items():
             key, key_place = spelling.strip().lower(), written.key_places[spelling]
             if not path and key.startswith("x-"):
@@ -50,7 +50,7 @@ class Document:
                 known.put(key, value, key_place, written.places[spelling])
         return known
 
-    def _nested(self, value: Any, nesting: _Nesting, path: KeyPath) -> Any:
+    def _nested(self, value: Any, nesting: Nesting, path: KeyPath) -> Any:
         # A section whose lines are all commented out is empty. A mechanism left so could mean on or off.
         if is_on(value) if nesting.optional else value is None:
             return Mapping()
@@ -65,9 +65,14 @@ class Document:
         return entries
 
     def _advice(self, key: str, model: type[BaseModel]) -> str:
-        fields = _fields(model)
+        fields = fields_of(model)
         for name, nesting in fields.items():
-            if nesting and not nesting.by_name and key in _fields(nesting.model) and not nearest(key, fields):
+            if (
+                nesting
+                and not nesting.by_name
+                and key in fields_of(nesting.model)
+                and not nearest(key, fields)
+            ):
                 return f"did you mean to put it under {name!r}?"
         return suggestion(key, fields)
 
@@ -101,13 +106,13 @@ class Document:
 
 
 @functools.cache
-def _fields(model: type[BaseModel]) -> dict[str, _Nesting | None]:
+def fields_of(model: type[BaseModel]) -> dict[str, Nesting | None]:
     return {name: _nesting(field.annotation) for name, field in model.model_fields.items()}
 
 
-def _nesting(annotation: Any) -> _Nesting | None:
+def _nesting(annotation: Any) -> Nesting | None:
     arguments = typing.get_args(annotation)
     for candidate in (annotation, *arguments):
         if isinstance(candidate, type) and issubclass(candidate, BaseModel):
-            return _Nesting(candidate, typing.get_origin(annotation) is dict, type(None) in arguments)
+            return Nesting(candidate, typing.get_origin(annotation) is dict, type(None) in arguments)
     return None

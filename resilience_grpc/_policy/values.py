@@ -1,8 +1,12 @@
-"""The types of single values: durations, ratios, counts, sizes, status codes and switches."""
+"""The types of single values: durations, ratios, counts, sizes, status codes and switches.
+
+A parser with bounds is a `partial`, so that the JSON Schema and the reference can read them.
+"""
 
 import re
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 from grpc import StatusCode
@@ -10,10 +14,11 @@ from pydantic import BeforeValidator, PlainValidator
 
 from .problems import quote, suggestion
 
-_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?"
+NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _MAX_CHARACTERS = 64
+SHORTEST_DURATION = 1e-6
 _LONGEST_DURATION = 365 * 86400.0
-_SECONDS_IN = {
+SECONDS_IN = {
     name: seconds
     for seconds, names in {
         1e-6: "us \N{MICRO SIGN}s \N{GREEK SMALL LETTER MU}s microsecond microseconds",
@@ -25,11 +30,22 @@ _SECONDS_IN = {
     }.items()
     for name in names.split()
 }
-_BYTES_IN = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
-_AMOUNT = re.compile(rf"({_NUMBER})\s*([^\W\d_]+)\s*")
-_TRUE = frozenset({"true", "yes", "on"})
-_FALSE = frozenset({"false", "no", "off"})
-_CODES = {name: code for code in StatusCode for name in (code.name, str(code.value[0]))}
+BYTES_IN = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
+_AMOUNT = re.compile(rf"({NUMBER})\s*([^\W\d_]+)\s*")
+ON_WORDS = frozenset({"true", "yes", "on"})
+OFF_WORDS = frozenset({"false", "no", "off"})
+# Go's logs spell codes as DeadlineExceeded and Canceled.
+CODES = {
+    "canceled": StatusCode.CANCELLED,
+    **{code.name.replace("_", "").lower(): code for code in StatusCode},
+    **{str(code.value[0]): code for code in StatusCode},
+}
+CODE_SEPARATOR = r"(?<=[a-z])[\s_-](?=[a-z])"
+PERCENTILE = r"[pP][5-9][0-9](?:\.[0-9]{1,2})?"
+MAX_LIMIT = 1_000_000
+MAX_MARGIN = 0.5
+MAX_MULTIPLIER = 100
+MAX_LIST_ITEMS = 100
 
 
 class Priority(IntEnum):
@@ -68,16 +84,16 @@ def _is_word(value: object, words: frozenset[str]) -> bool:
 
 def is_off(value: object) -> bool:
     # YAML 1.1 tools rewrite `off` as `false`.
-    return _is_word(value, _FALSE)
+    return _is_word(value, OFF_WORDS)
 
 
 def is_on(value: object) -> bool:
-    return _is_word(value, _TRUE)
+    return _is_word(value, ON_WORDS)
 
 
 def _amount(value: object, units: dict[str, Any], expected: str) -> float:
     text = _text(value, expected)
-    if re.fullmatch(_NUMBER, text):
+    if re.fullmatch(NUMBER, text):
         raise ValueError(f"{quote(value)} needs a unit: write {expected}")
     total, position = 0.0, 0
     while (part := _AMOUNT.match(text, position)) and part[2] in units:
@@ -89,7 +105,7 @@ def _amount(value: object, units: dict[str, Any], expected: str) -> float:
 
 
 def duration_or_zero(value: object) -> float:
-    seconds = _amount(value, _SECONDS_IN, "a duration such as 250ms, 1.5s or 1m30s")
+    seconds = _amount(value, SECONDS_IN, "a duration such as 250ms, 1.5s or 1m30s")
     if seconds > _LONGEST_DURATION:
         raise ValueError(f"{quote(value)} is longer than the limit of 365 days")
     return seconds
@@ -97,62 +113,70 @@ def duration_or_zero(value: object) -> float:
 
 def duration(value: object) -> float:
     seconds = duration_or_zero(value)
-    if seconds < 1e-6:
+    if seconds < SHORTEST_DURATION:
         raise _not_a("a duration above zero", value)
     return seconds
 
 
-def format_duration(seconds: float) -> str:
-    return f"{seconds * 1000:g}ms" if seconds < 1 else f"{seconds:g}s"
+def format_duration(seconds: float, digits: int = 6) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.{digits}g}ms"
+    return f"{seconds:.{digits}g}s" if seconds % 3600 else f"{seconds / 3600:.{digits}g}h"
 
 
 def size(value: object) -> int:
-    amount = _amount(value, _BYTES_IN, "a size such as 256KiB or 4MB")
+    amount = _amount(value, BYTES_IN, "a size such as 256KiB or 4MB")
     if amount > 1 << 40:
         raise ValueError(f"{quote(value)} is larger than the limit of 1024GiB")
     return int(amount)
 
 
 def ratio(lowest: float, highest: float) -> Callable[[object], float]:
+    return partial(ratio_between, lowest, highest)
+
+
+def ratio_between(lowest: float, highest: float, value: object) -> float:
     expected = f"a ratio from {lowest * 100:g}% to {highest * 100:g}%, such as 10% or 0.1"
-
-    def parse(value: object) -> float:
-        match = re.fullmatch(rf"({_NUMBER})\s*(%?)", _text(value, expected))
-        if match is None:
-            raise _not_a(expected, value)
-        share = float(match[1]) / (100 if match[2] else 1)
-        if share > 1 and not match[2]:
-            raise ValueError(f"{quote(value)} is ambiguous as a ratio: write a percentage, such as 10%")
-        if not lowest <= share <= highest:
-            raise _not_a(expected, value)
-        return share
-
-    return parse
+    match = re.fullmatch(rf"({NUMBER})\s*(%?)", _text(value, expected).removeprefix("+"))
+    if match is None:
+        raise _not_a(expected, value)
+    share = float(match[1]) / (100 if match[2] else 1)
+    if share > 1 and not match[2]:
+        raise ValueError(f"{quote(value)} is ambiguous as a ratio: write a percentage, such as 10%")
+    if not lowest <= share <= highest:
+        raise _not_a(expected, value)
+    return share
 
 
 def number(lowest: float, highest: float) -> Callable[[object], float]:
+    return partial(number_between, lowest, highest)
+
+
+def number_between(lowest: float, highest: float, value: object) -> float:
     expected = f"a number from {lowest:g} to {highest:,.0f}"
-
-    def parse(value: object) -> float:
-        text = _text(value, expected).replace("_", "").removeprefix("+")
-        if not (re.fullmatch(_NUMBER, text) and lowest <= float(text) <= highest):
-            raise _not_a(expected, value)
-        return float(text)
-
-    return parse
+    text = _text(value, expected).replace("_", "").removeprefix("+")
+    if not (re.fullmatch(NUMBER, text) and lowest <= float(text) <= highest):
+        raise _not_a(expected, value)
+    return float(text)
 
 
 def whole_number(lowest: int, highest: int) -> Callable[[object], int]:
+    return partial(whole_number_between, lowest, highest)
+
+
+def whole_number_between(lowest: int, highest: int, value: object) -> int:
     expected = f"a whole number from {lowest} to {highest:,}"
+    # `1.000` is a thousand in much of the world, so only `1.0` passes as whole.
+    match = re.fullmatch(r"\+?([0-9]+)(?:\.0)?", _text(value, expected).replace("_", ""))
+    if match is None or not lowest <= int(match[1]) <= highest:
+        raise _not_a(expected, value)
+    return int(match[1])
 
-    def parse(value: object) -> int:
-        # `1.000` is a thousand in much of the world, so only `1.0` passes as whole.
-        match = re.fullmatch(r"\+?([0-9]+)(?:\.0)?", _text(value, expected).replace("_", ""))
-        if match is None or not lowest <= int(match[1]) <= highest:
-            raise _not_a(expected, value)
-        return int(match[1])
 
-    return parse
+def version(value: object) -> int:
+    if not isinstance(value, str) or value.strip() not in ("1", "1.0"):
+        raise ValueError(f"this release reads version 1, not {quote(value)}")
+    return 1
 
 
 def switch(value: object) -> bool:
@@ -162,30 +186,36 @@ def switch(value: object) -> bool:
 
 
 def choice(options: dict[str, Any]) -> Callable[[object], Any]:
-    def parse(value: object) -> Any:
-        text = _text(value, " or ".join(options))
-        if text not in options:
-            raise ValueError(f"unknown value {quote(value)}; {suggestion(text, options)}")
-        return options[text]
+    return partial(one_of, options)
 
-    return parse
+
+def one_of(options: dict[str, Any], value: object) -> Any:
+    text = _text(value, " or ".join(options))
+    if text not in options:
+        raise ValueError(f"unknown value {quote(value)}; {suggestion(text, options)}")
+    return options[text]
+
+
+def status_code(value: object) -> StatusCode:
+    text = _text(value, "a status code")
+    code = CODES.get(re.sub(CODE_SEPARATOR, "", text))
+    if code is None:
+        errors = (code.name for code in StatusCode if code is not StatusCode.OK)
+        raise ValueError(f"unknown status code {quote(value)}; {suggestion(text, errors)}")
+    return code
 
 
 def error_code(value: object) -> StatusCode:
-    word = re.sub(r"[\s-]", "_", _text(value, "a status code")).upper()
-    if word not in _CODES:
-        errors = (code.name for code in StatusCode if code is not StatusCode.OK)
-        raise ValueError(f"unknown status code {quote(value)}; {suggestion(word, errors)}")
-    if _CODES[word] is StatusCode.OK:
+    if (code := status_code(value)) is StatusCode.OK:
         raise ValueError("OK is not an error code")
-    return _CODES[word]
+    return code
 
 
 def delay_or_percentile(value: object) -> float | Percentile:
     text = _text(value, "a duration such as 50ms, or a percentile such as p95")
     if not text.startswith("p"):
         return duration_or_zero(value)
-    if not re.fullmatch(r"p[5-9][0-9](\.[0-9]{1,2})?", text):
+    if not re.fullmatch(PERCENTILE, text):
         raise _not_a("a percentile from p50 to p99.99", value)
     return Percentile(float(text[1:]) / 100)
 
@@ -195,14 +225,14 @@ def margin(value: object) -> Margin:
         return Margin(0.0, 0.0)
     if _AMOUNT.match(_text(value, "a ratio such as 5% or a duration such as 10ms")):
         return Margin(0.0, duration_or_zero(value))
-    return Margin(ratio(0, 0.5)(value), 0.005)
+    return Margin(ratio_between(0, MAX_MARGIN, value), 0.005)
 
 
 def limit(value: object) -> int | Literal["adaptive"]:
     if _is_word(value, frozenset({"adaptive"})):
         return "adaptive"
     try:
-        return whole_number(1, 1_000_000)(value)
+        return whole_number_between(1, MAX_LIMIT, value)
     except ValueError as error:
         raise ValueError(str(error).replace("expected", "expected 'adaptive' or", 1)) from None
 
@@ -226,10 +256,17 @@ def message(value: object) -> dict[str, Any]:
 
 
 def or_off(parse: Callable[[object], Any]) -> PlainValidator:
-    return PlainValidator(lambda value: None if is_off(value) else parse(value))
+    return PlainValidator(partial(unless_off, parse))
+
+
+def unless_off(parse: Callable[[object], Any], value: object) -> Any:
+    return None if is_off(value) else parse(value)
 
 
 def _as_list(value: object) -> object:
+    # Every method that inherits a list reads it again.
+    if isinstance(value, list) and len(value) > MAX_LIST_ITEMS:
+        raise ValueError(f"the list is longer than the limit of {MAX_LIST_ITEMS} items")
     return [value] if isinstance(value, str) else value
 
 

@@ -21,7 +21,7 @@ _STANDARD_TAGS = frozenset(
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq", "merge")
 )
 _SYNTAX_HINTS = {
-    "cannot start any token": " (a tab used to indent, or a value that needs quotes)",
+    "cannot start any token": " (a tab used to indent, a ``` fence, or a value that needs quotes)",
     "nesting depth": f" (the limit is {MAX_DEPTH} levels)",
     "tab character": " (indent with spaces)",
 }
@@ -144,6 +144,9 @@ class _Reader:
             value, place = self._value(event, depth + 1), _place(event.start_mark)
             if not isinstance(key, str):
                 self._problems.add(key_place, f"a key must be text, not {quote(key)}")
+            elif isinstance(key, Plain) and key[0].isspace():
+                # YAML takes it for part of the key, which then lands in a section further out.
+                self._problems.add(key_place, f"{quote(key)} is indented with a no-break or wide space")
             elif key == "<<":
                 sources = value if isinstance(value, list) else [value]
                 merged += [source for source in sources if isinstance(source, Mapping)]
