@@ -1,4 +1,4 @@
-# A policy that is safe to attach to any service. Every key is described in docs/policy.md.
+# A policy that is safe to attach to any service. Every key is described in docs/policy-reference.md.
 version: 1
 
 client:

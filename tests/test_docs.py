@@ -5,8 +5,7 @@ import pytest
 
 import resilience_grpc
 from resilience_grpc import Resilience
-from resilience_grpc._policy.schema import ClientSettings, ServerSettings
-from resilience_grpc._policy.validation import _fields
+from resilience_grpc._authoring.reference import REGENERATE, policy_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,15 +27,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def dotted_keys(model):
-    for name, nesting in _fields(model).items():
-        yield from (f"{name}.{key}" for key in dotted_keys(nesting.model)) if nesting else [name]
-
-
-def test_the_reference_names_every_key():
-    reference = (ROOT / "docs" / "policy.md").read_text(encoding="utf-8")
-    keys = {*dotted_keys(ClientSettings), *dotted_keys(ServerSettings)}
-    assert {key for key in keys if f"`{key}`" not in reference} == set()
+def test_the_policy_reference_is_up_to_date():
+    written = (ROOT / "docs" / "policy-reference.md").read_text(encoding="utf-8")
+    assert written == policy_reference(), f"regenerate it with: {REGENERATE}"
 
 
 def test_the_public_names_are_these():

@@ -1,0 +1,86 @@
+"""The value that each key has for a method, and the line that gave it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from .._policy.levels import RIVALS, Level, place_in
+from .._policy.loader import Policy
+from .._policy.problems import Place
+from .keys import Group, keys_of
+
+OFF = "off"
+
+
+class Value(NamedTuple):
+    key: str  # Dotted.
+    text: str
+    place: Place | None  # None for a default.
+    remark: str = ""
+
+
+def level_values(policy: Policy, level: Level[Any]) -> Iterator[Value]:
+    side, settings = str(level.path[0]), level.settings
+    mode = Value("mode", settings.mode, _place(level, "mode")) if settings.mode else _side_mode(policy, side)
+    values = (Value(key, text, _place(level, key)) for key, text in _flatten(settings))
+    for value in _with_modes(values, mode):
+        section = value.key.partition(".")[0]
+        if section == "retry_budget" and not (settings.retry or settings.hedge):
+            continue
+        if value.key in RIVALS and value.place is None and level.origin_of(value.key):
+            yield _replaced(level, value)
+        elif value.key == "trust_priority" and value.place is None:
+            yield next(each for each in side_values(policy, side) if each.key == value.key)
+        else:
+            yield value
+
+
+def side_values(policy: Policy, side: str) -> Iterator[Value]:
+    """The keys directly under `client` or `server`."""
+    flat = _flatten(getattr(policy.file, side), leaving_out=("defaults", "services"))
+    values = (Value(key, text, place_in(policy.written, f"{side}.{key}")) for key, text in flat)
+    return _with_modes(values, _side_mode(policy, side))
+
+
+def _flatten(settings: BaseModel, leaving_out: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    for key in keys_of(type(settings)):
+        value = getattr(settings, key.name)
+        if key.name in leaving_out:
+            continue
+        if not isinstance(key, Group):
+            yield key.name, key.show(value)
+        elif value is None:
+            yield key.name, OFF
+        else:
+            yield from ((f"{key.name}.{inner}", text) for inner, text in _flatten(value))
+
+
+def _place(level: Level[Any], key: str) -> Place | None:
+    # A level further out may write the key in vain: `off` in between, or a rival, discards it.
+    merged: Any = level.merged
+    for name in key.split("."):
+        if not (isinstance(merged, dict) and name in merged):
+            return None
+        merged = merged[name]
+    origin = level.origin_of(key)
+    return origin.place_of(key) if origin else None
+
+
+def _replaced(level: Level[Any], value: Value) -> Value:
+    rival = RIVALS[value.key]
+    while level.parent and not getattr(level.settings, rival):
+        level = level.parent  # The rival has since been turned off itself.
+    return value._replace(place=_place(level, rival), remark=f"replaced by {rival}")
+
+
+def _side_mode(policy: Policy, side: str) -> Value:
+    if mode := getattr(policy.file, side).mode:
+        return Value("mode", mode, place_in(policy.written, f"{side}.mode"))
+    return Value("mode", policy.file.mode or "enforce", place_in(policy.written, "mode"))
+
+
+def _with_modes(values: Iterator[Value], otherwise: Value) -> Iterator[Value]:
+    for value in values:
+        is_unset_mode = value.key.rpartition(".")[2] == "mode" and value.place is None
+        yield otherwise._replace(key=value.key) if is_unset_mode else value

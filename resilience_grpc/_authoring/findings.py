@@ -1,0 +1,39 @@
+"""Everything that `check` has to say about one file."""
+
+from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple
+
+from .._policy.loader import load_sound_part, read_file
+from .._policy.problems import Place, PolicyError, Problem, Problems
+from .mismatches import misplaced_settings, unfit_stubs, unknown_names
+from .protos import Services
+from .risks import find_risks
+
+
+class Finding(NamedTuple):
+    problem: Problem
+    severity: Literal["error", "warning"]
+
+    def __str__(self) -> str:
+        return str(self.problem._replace(message=f"{self.severity}: {self.problem.message}"))
+
+
+def check_file(path: str, services: Services | None = None, assumed: Collection[str] = ()) -> list[Finding]:
+    """In the order of the file. `assumed` are names that need not be in `services`."""
+    problems = Problems(path)
+    try:
+        policy, faulty = load_sound_part(read_file(path), problems)
+    except PolicyError as error:
+        return [Finding(problem, "error") for problem in error.problems]
+
+    def located(found: Iterable[tuple[Place, str]]) -> list[Problem]:
+        return [Problem(path, *place, message) for place, message in found]
+
+    errors, warnings = problems.found(), located(find_risks(policy, faulty))
+    if services is not None:
+        errors += located(unknown_names(policy, services, assumed)) + located(unfit_stubs(policy, services))
+        warnings += located(misplaced_settings(policy, services))
+    # A set, because what is under an anchor is met again at each alias.
+    return sorted(
+        {*(Finding(each, "error") for each in errors), *(Finding(each, "warning") for each in warnings)}
+    )

@@ -1,0 +1,185 @@
+"""Settings that load, and are likely to do harm or nothing."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from grpc import StatusCode
+
+from .._mechanisms.backoff import full_jitter
+from .._policy.contradictions import place_to_report
+from .._policy.levels import Level, place_in
+from .._policy.loader import Policy
+from .._policy.problems import KeyPath, Place
+from .._policy.schema import ClientSettings, Hedge, Limit, Retry, ServerSettings
+from .._policy.values import format_duration
+from .names import names_commands
+
+# What a healthy server says about a bad request.
+_ANSWERS = frozenset(
+    {
+        StatusCode.ALREADY_EXISTS,
+        StatusCode.FAILED_PRECONDITION,
+        StatusCode.INVALID_ARGUMENT,
+        StatusCode.NOT_FOUND,
+        StatusCode.OUT_OF_RANGE,
+        StatusCode.PERMISSION_DENIED,
+        StatusCode.UNAUTHENTICATED,
+    }
+)
+_HARM_OF_ANSWERS = {
+    "circuit_breaker": "one caller's bad requests would open the breaker for everyone",
+    "throttle": "one caller's bad requests would get good ones refused",
+    "retry": "a retry would only get the same answer",
+    "hedge": "another attempt would only get the same answer",
+    "fallback": "the fallback would hide that answer from the caller",
+}
+_AVERAGE_CHANCE = 0.5
+_ROUNDING = 1e-9
+
+
+class _Risk(NamedTuple):
+    keys: tuple[str, ...]  # Every key that it depends on. It is reported at the first that a level writes.
+    message: str
+    at_origin: bool = False  # Reported once, where its first key is written, and not at each heir.
+
+
+def find_risks(policy: Policy, faulty: set[KeyPath]) -> Iterator[tuple[Place, str]]:
+    found: list[tuple[Level[Any], _Risk]] = [
+        *((level, risk) for level in policy.client.levels() for risk in _client_risks(level)),
+        *((level, risk) for level in policy.server.levels() for risk in _server_risks(level, policy)),
+    ]
+    for level, (keys, message, at_origin) in found:
+        if place := place_to_report((at_origin and level.origin_of(keys[0])) or level, keys, faulty):
+            yield place, message
+    for keys, message, _ in _idle_bounds(policy.file.server.load_shedding, "server.load_shedding"):
+        if place := place_in(policy.written, keys[0]):
+            yield place, message
+
+
+def _client_risks(level: Level[ClientSettings]) -> Iterator[_Risk]:
+    settings = level.settings
+    yield from _repeat_risks(settings)
+    yield from _breaker_risks(level)
+    yield from _waiting_risks(settings)
+    yield from _idle_bounds(settings.concurrency, "concurrency")
+    for name, harm in _HARM_OF_ANSWERS.items():
+        if (mechanism := getattr(settings, name)) and (answers := mechanism.codes & _ANSWERS):
+            codes = ", ".join(sorted(code.name for code in answers))
+            yield _Risk((f"{name}.codes",), f"{name}.codes has {codes}, which a healthy server sends: {harm}")
+    if names_commands(level) and settings.concurrency and level.place_of("concurrency"):
+        yield _Risk(("concurrency",), "concurrency has no effect on a command that has isolation")
+
+
+def _repeat_risks(settings: ClientSettings) -> Iterator[_Risk]:
+    retry, hedge, timeout, budget = settings.retry, settings.hedge, settings.timeout, settings.retry_budget
+    if (repeat := retry or hedge) is None or repeat.max_attempts == 1:
+        return
+    name = "retry" if retry else "hedge"
+    if retry and retry.codes and settings.idempotent is None:
+        yield _Risk(
+            ("retry", "idempotent"),
+            "retry can run a call twice, and this is not marked idempotent; set 'idempotent: true' if that "
+            "is safe, or 'idempotent: false' to retry only calls that never started",
+        )
+    if budget is None:
+        yield _Risk(
+            ("retry_budget",),
+            "retry_budget is off, so in an outage every call uses all its attempts and multiplies the load",
+            at_origin=True,
+        )
+    elif not (budget.ratio or budget.min_per_second):
+        yield _Risk(
+            ("retry_budget.ratio", "retry_budget.min_per_second"),
+            f"this retry_budget allows nothing, so {name} has no effect",
+        )
+    if retry and timeout:
+        yield from _retries_that_do_not_fit(retry, timeout)
+    if hedge and timeout:
+        yield from _hedges_that_do_not_fit(hedge, timeout)
+
+
+def _hedges_that_do_not_fit(hedge: Hedge, timeout: float) -> Iterator[_Risk]:
+    if isinstance(hedge.after, float) and (last_start := hedge.after * (hedge.max_attempts - 1)) >= timeout:
+        yield _Risk(
+            ("hedge.max_attempts", "hedge.after", "timeout"),
+            f"{hedge.max_attempts} attempts cannot fit in timeout ({format_duration(timeout)}): "
+            f"the last would start after {format_duration(last_start)}",
+        )
+
+
+def _retries_that_do_not_fit(retry: Retry, timeout: float) -> Iterator[_Risk]:
+    attempts, each = retry.max_attempts, retry.attempt_timeout
+    waits = sum(full_jitter(retry.backoff, retries, _AVERAGE_CHANCE) for retries in range(attempts - 1))
+    if each and attempts * each > timeout + _ROUNDING:
+        cause = (
+            f"at an attempt_timeout of {format_duration(each)} they take {format_duration(attempts * each)}"
+        )
+    elif waits >= timeout:
+        cause = f"the waits between them alone average {format_duration(waits, digits=4)}"
+    else:
+        return
+    yield _Risk(
+        ("retry.max_attempts", "retry.attempt_timeout", "retry.backoff", "timeout", "retry"),
+        f"{attempts} attempts cannot fit in timeout ({format_duration(timeout)}): {cause}",
+    )
+
+
+def _breaker_risks(level: Level[ClientSettings]) -> Iterator[_Risk]:
+    settings = level.settings
+    if (breaker := settings.circuit_breaker) is None:
+        return
+    time_limit = (settings.retry and settings.retry.attempt_timeout) or settings.timeout
+    if breaker.slow_call:
+        if time_limit and breaker.slow_call > time_limit:
+            yield _Risk(
+                ("circuit_breaker.slow_call", "retry.attempt_timeout", "timeout"),
+                f"slow_call ({format_duration(breaker.slow_call)}) is never reached, because an attempt "
+                f"times out after {format_duration(time_limit)}",
+            )
+    elif not breaker.codes:
+        yield _Risk(
+            ("circuit_breaker.codes", "circuit_breaker.slow_call"),
+            "this breaker counts nothing as a failure, so it never opens",
+        )
+    # Not where a breaker is only inherited: `timeout: off` on one method is how a watch is kept open.
+    elif not time_limit and level.place_of("circuit_breaker"):
+        yield _Risk(
+            ("circuit_breaker", "timeout", "circuit_breaker.slow_call", "retry.attempt_timeout"),
+            "with no timeout or slow_call, the breaker does not open on a dependency that hangs",
+        )
+
+
+def _waiting_risks(settings: ClientSettings) -> Iterator[_Risk]:
+    timeout, concurrency = settings.timeout, settings.concurrency
+    if settings.wait_for_ready and timeout is None:
+        yield _Risk(
+            ("wait_for_ready", "timeout"),
+            "with wait_for_ready and no timeout, a call waits for as long as its server is down",
+        )
+    if timeout and concurrency and concurrency.max_wait and concurrency.max_wait >= timeout:
+        yield _Risk(
+            ("concurrency.max_wait", "timeout"),
+            f"max_wait ({format_duration(concurrency.max_wait)}) lets a call spend its whole timeout "
+            f"({format_duration(timeout)}) waiting for a permit",
+        )
+
+
+def _server_risks(level: Level[ServerSettings], policy: Policy) -> Iterator[_Risk]:
+    yield from _idle_bounds(level.settings.concurrency, "concurrency")
+    service, _, method = level.name.partition("/")
+    # A process's `defaults` on the two sides are about different services.
+    if level.parent and (needed := level.settings.min_time_remaining):
+        caller = policy.client.level_for(service, method)
+        if caller.parent and (timeout := caller.settings.timeout) and needed >= timeout:
+            yield _Risk(
+                ("min_time_remaining",),
+                f"min_time_remaining ({format_duration(needed)}) refuses every call made with this "
+                f"file's client timeout for it ({format_duration(timeout)})",
+            )
+
+
+def _idle_bounds(limit: Limit | None, name: str) -> Iterator[_Risk]:
+    # Inherited bounds are left alone: a fixed limit on one method is a fair exception to an adaptive one.
+    if limit is not None and isinstance(limit.limit, int) and limit.limit:
+        for bound in ("min_limit", "max_limit"):
+            yield _Risk((f"{name}.{bound}",), f"{bound} has no effect unless limit is 'adaptive'")

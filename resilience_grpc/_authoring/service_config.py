@@ -1,0 +1,185 @@
+"""A gRPC service config as a policy.
+
+In a service config the most specific entry replaces the others, where a policy's levels merge. So each
+level here also turns off whatever it would otherwise inherit.
+"""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from .._policy import values
+from .._policy.levels import RIVALS
+from .._policy.loader import METHOD_NAME, SERVICE_NAME, read_file
+from .._policy.problems import quote
+from .._policy.schema import RetryBudget
+from .config_reader import Fields, Remarks, read_json
+from .kinds import show_ratio
+from .method_config import METHOD_KEYS, Settings, settings_of
+from .names import some_of
+
+# However full each entry is, the policy for this many names is within the loader's limits.
+MAX_NAMES = 10_000
+_MAX_NAME_CHARACTERS = 300
+_WIDTH = 110
+
+_STAYS_WITH_THE_CHANNEL = ("loadBalancingPolicy", "loadBalancingConfig", "healthCheckConfig")
+_TOP_KEYS = ("methodConfig", "retryThrottling", *_STAYS_WITH_THE_CHANNEL)
+
+
+class _Name(NamedTuple):
+    service: str  # Empty for every service.
+    method: str  # Empty for every method.
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, self)) or "defaults"
+
+
+_EVERYTHING = _Name("", "")
+
+
+class _Off:
+    """Written as `off`, which as text would be quoted."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True  # So that one method can be changed without changing the rest.
+
+
+_OFF = _Off()
+_Dumper.add_representer(_Off, lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:bool", "off"))
+
+
+def import_file(path: str) -> str:
+    """Raises PolicyError if it is not JSON, and ConfigError if a value in it cannot be read."""
+    remarks = Remarks(path)
+    config = Fields(read_json(read_file(path), path), "", _TOP_KEYS, remarks)
+    entries, subjects = _entries(config, remarks)
+    for key in _STAYS_WITH_THE_CHANNEL:
+        if key in config:
+            config.note(f"{key} does not carry over: keep it in the channel's service config.")
+    client = _levels(entries)
+    if "timeout" in entries.get(_EVERYTHING, {}):
+        config.note("a timeout under defaults skips streams. To limit a stream, name its service or method.")
+    throttling = config.section("retryThrottling", ("maxTokens", "tokenRatio"))
+    if any(settings.keys() & RIVALS for settings in entries.values()):
+        client["defaults"]["retry_budget"] = _budget(config, throttling)
+        config.note("take retryPolicy and hedgingPolicy out of the channel's service config, or both retry.")
+    elif throttling:
+        throttling.note("nothing is retried or hedged, so it is left out.")
+    remarks.raise_if_mistaken()
+
+    client = {key: section for key, section in client.items() if section}
+    document = {"version": 1, "client": client} if client else {"version": 1}
+    body = yaml.dump(
+        document, Dumper=_Dumper, sort_keys=False, default_flow_style=None if client else False, width=_WIDTH
+    )
+    return "".join(f"{line}\n" for line in _comments(remarks, subjects)) + body
+
+
+def _entries(config: Fields, remarks: Remarks) -> tuple[dict[_Name, Settings], dict[str, str]]:
+    """The settings for each name, and what the entry at each path is about."""
+    entries: dict[_Name, Settings] = {}
+    subjects: dict[str, str] = {}
+    for entry in config.sections("methodConfig", METHOD_KEYS):
+        names = [name for fields in entry.sections("name", ("service", "method")) if (name := _name(fields))]
+        if not names:
+            entry.note("it names no method, so it is left out.")
+            continue
+        settings = settings_of(entry)
+        subjects[entry.path] = some_of([str(name) for name in dict.fromkeys(names)], most=1)
+        for name in names:
+            if entries.setdefault(name, settings) != settings:
+                entry.note(f"{name} is also in an earlier entry with other settings, which are kept.")
+        if len(entries) > MAX_NAMES:
+            config.mistake(f"it names more than the limit of {MAX_NAMES:,} services and methods")
+            remarks.raise_if_mistaken()
+    return entries, subjects
+
+
+def _name(fields: Fields) -> _Name | None:
+    written = _Name(fields.value("service", _text) or "", fields.value("method", _text) or "")
+    name = _Name(written.service.strip(), written.method.strip())
+    if fields.has_unknown_keys and not name.method:
+        fields.mistake(
+            "with an unknown key and no method, it is unclear what it names; use service and method"
+        )
+        return None
+    if name == _EVERYTHING:
+        return name
+    if not (SERVICE_NAME.fullmatch(name.service) and (not name.method or METHOD_NAME.fullmatch(name.method))):
+        fields.note(
+            f"no call has the service {quote(name.service)} and method {quote(name.method)}: left out."
+        )
+        return None
+    if name != written:
+        fields.note(f"the spaces around {name} are dropped. With them, gRPC matched no call to this entry.")
+    return name
+
+
+def _text(written: object) -> str:
+    if not isinstance(written, str) or len(written) > _MAX_NAME_CHARACTERS:
+        raise ValueError(f"expected a name of up to {_MAX_NAME_CHARACTERS} characters, not {quote(written)}")
+    return written
+
+
+def _levels(entries: dict[_Name, Settings]) -> dict[str, Any]:
+    defaults = entries.get(_EVERYTHING, {})
+    services: dict[str, Settings] = {}
+    for name, settings in entries.items():
+        if name == _EVERYTHING:
+            continue
+        whole_service = entries.get(name._replace(method=""))
+        if name.service not in services:
+            services[name.service] = {} if whole_service is None else _replacing(whole_service, defaults)
+        if name.method:
+            inherited = defaults if whole_service is None else whole_service
+            services[name.service].setdefault("methods", {})[name.method] = _replacing(settings, inherited)
+    return {"defaults": dict(defaults), "services": services}
+
+
+def _replacing(own: Settings, inherited: Settings) -> Settings:
+    undone: Settings = {
+        key: _OFF for key in ("timeout", *RIVALS) if key in inherited and RIVALS.get(key) not in own
+    }
+    if inherited.get("wait_for_ready"):
+        undone["wait_for_ready"] = False
+    return own | {key: value for key, value in undone.items() if key not in own}
+
+
+def _budget(config: Fields, throttling: Fields | None) -> Settings | _Off:
+    if throttling is None:
+        config.note(
+            "with no retryThrottling, nothing limited retries, so retry_budget is off. Delete that key to "
+            "keep them to a share of the traffic."
+        )
+        return _OFF
+    tokens = throttling.value("maxTokens", values.number(0, 1_000_000))
+    ratio = throttling.value("tokenRatio", values.number(0, 100))
+    if "maxTokens" not in throttling or "tokenRatio" not in throttling:
+        throttling.mistake("it needs both maxTokens and tokenRatio")
+    throttling.note(
+        "retry_budget is the nearest thing. It counts over a window of time and for each service, where the "
+        "tokens were counted for a whole server."
+    )
+    # gRPC stops retrying when half of the tokens are gone, so that half is the reserve.
+    reserve = (tokens or 0) / 2 / RetryBudget.model_fields["window"].default
+    return {"ratio": show_ratio(ratio or 0), "min_per_second": round(reserve, 6)}
+
+
+def _comments(remarks: Remarks, subjects: dict[str, str]) -> Iterator[str]:
+    yield "# Imported from a gRPC service config."
+    if remarks.notes:
+        yield "#"
+    for path, note in remarks.notes:
+        subject = subjects.get(path.partition(".")[0])
+        where = f"{path} ({subject})" if subject and ".name[" not in path else path
+        text = f"{where}: {note}" if where else f"Note: {note}"
+        # The config's own text is already quoted. In ASCII it also survives any shell's redirection.
+        text = text.encode("ascii", "backslashreplace").decode()
+        yield from textwrap.wrap(
+            text, _WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False
+        )
