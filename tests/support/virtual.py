@@ -1,10 +1,8 @@
 """The real core on a virtual clock, with a transport that the test scripts."""
 
 import contextvars
-import heapq
 import itertools
 import random
-from dataclasses import dataclass
 
 from grpc import StatusCode
 
@@ -18,45 +16,14 @@ from resilience_grpc._core.routes import Route
 from resilience_grpc._core.server_call import ServerCall
 from resilience_grpc._core.wire import with_header
 from resilience_grpc._policy.loader import load_text
+from resilience_grpc._simulation.clock import VirtualClock
 
 METHOD = "/test.Echo/Say"
 
 
-@dataclass
-class Timer:
-    callback: object
-
-    def cancel(self):
-        self.callback = None
-
-
-class Clock:
+class Clock(VirtualClock):
     def __init__(self):
-        self.time = 1000.0
-        self._timers = []
-        self._order = itertools.count()
-
-    def now(self):
-        return self.time
-
-    def call_later(self, delay, callback):
-        timer = Timer(callback)
-        heapq.heappush(self._timers, (self.time + delay, next(self._order), timer))
-        return timer
-
-    def call_soon(self, callback):
-        self.call_later(0, callback)
-
-    def run(self, seconds=None):
-        """Advances by `seconds`, or until nothing is left to do."""
-        end = None if seconds is None else self.time + seconds
-        while self._timers and (end is None or self._timers[0][0] <= end):
-            due, _, timer = heapq.heappop(self._timers)
-            if timer.callback:
-                self.time = due
-                timer.callback()
-        if end is not None:
-            self.time = end
+        super().__init__(1000.0)
 
 
 class Sent:
@@ -160,7 +127,7 @@ class Node:
         """Runs one call to its end, and no further."""
         call = self.start(serve, **options)
         while call.outcome is None:
-            self.clock.run(self.clock._timers[0][0] - self.clock.time)
+            self.clock.run_next()
         return call
 
     def arrive(self, metadata=(), method=METHOD, streaming=False):

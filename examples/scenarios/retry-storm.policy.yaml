@@ -1,0 +1,11 @@
+version: 1
+
+client:
+  defaults:
+    timeout: 1.2s
+    idempotent: true
+    retry: {max_attempts: 4, attempt_timeout: 250ms}
+    retry_budget: {ratio: 10%}
+
+server:
+  load_shedding: {limit: adaptive}

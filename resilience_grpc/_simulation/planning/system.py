@@ -1,0 +1,96 @@
+"""A scenario with its policies compiled, so that the arithmetic reads the settings that a call would get."""
+
+from random import random
+from typing import NamedTuple
+
+from ..._core.plans import ClientPlan, ServerPlan
+from ..._policy.problems import Place
+from ..process import Process
+from ..scenario.model import ALWAYS, Call, Condition, Method, Scenario, Service, Traffic
+
+
+class Finding(NamedTuple):
+    place: Place
+    is_contradiction: bool  # Otherwise a warning.
+    message: str
+
+
+class Edge(NamedTuple):
+    """A call, from a method or from the traffic."""
+
+    source: Method | Traffic
+    call: Call
+    callee: Method
+    plan: ClientPlan
+    caller: str  # The name of the process.
+
+    @property
+    def name(self) -> str:
+        return f"{self.source.name} > {self.callee.name}"
+
+
+class Situation(NamedTuple):
+    """The traffic and the state of every service at one moment."""
+
+    time: float | None  # None: with no fault and no timed traffic.
+    traffic: list[Traffic]
+    conditions: dict[str, Condition]
+    rates: dict[str, float]  # By method.
+
+    def rate_of(self, edge: Edge) -> float:
+        if isinstance(edge.source, Method):
+            return self.rates[edge.source.name]
+        return edge.source.per_second if edge.source in self.traffic else 0.0
+
+
+class System:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        # Every replica is alike, so one stands for all.
+        owners: list[Service | Traffic] = [*scenario.services.values(), *scenario.traffic]
+        self._processes = {each: Process(each.name, each.policy, random) for each in owners}
+        self.entries = [self._edge(each, each.call) for each in scenario.traffic]
+        reached = scenario.spread((traffic, 1) for traffic in scenario.traffic)
+        self.methods = [method for method in scenario.methods.values() if reached[method.name]]
+        self.calls_of = {
+            method: [self._edge(method, call) for call in method.calls] for method in self.methods
+        }
+        # Each comes after every edge that leads to its source.
+        self.edges = [*self.entries, *(edge for edges in self.calls_of.values() for edge in edges)]
+        self.normal = self._situation(None)
+        changes = {time for period in scenario.disturbances for time in period if time < scenario.duration}
+        self.disturbed = [
+            self._situation(time)
+            for time in sorted(changes)
+            if any(period.covers(time) for period in scenario.disturbances)
+        ]
+
+    def process_of(self, source: Method | Traffic) -> Process:
+        return self._processes[
+            self.scenario.services[source.service] if isinstance(source, Method) else source
+        ]
+
+    def serving(self, method: Method) -> ServerPlan:
+        return self.process_of(method).serving(method.name)
+
+    def replicas_of(self, edge: Edge, situation: Situation) -> int:
+        """How many processes share the making of a call."""
+        return max(1, situation.conditions[edge.caller].replicas) if isinstance(edge.source, Method) else 1
+
+    def _edge(self, source: Method | Traffic, call: Call) -> Edge:
+        process = self.process_of(source)
+        return Edge(
+            source, call, self.scenario.methods[call.method], process.calling(call.method), process.name
+        )
+
+    def _situation(self, time: float | None) -> Situation:
+        scenario = self.scenario
+        if time is None:
+            traffic = [each for each in scenario.traffic if each.period == ALWAYS]
+            conditions = {name: service.normally for name, service in scenario.services.items()}
+        else:
+            traffic = [each for each in scenario.traffic if each.period.covers(time)]
+            conditions = {name: scenario.condition_of(name, time) for name in scenario.services}
+        return Situation(
+            time, traffic, conditions, scenario.spread((each, each.per_second) for each in traffic)
+        )

@@ -1,0 +1,172 @@
+"""One inbound call on one replica.
+
+    admission > a thread > a slot, for the method's own work > its calls > the answer
+
+If the caller goes, an aio handler stops, though work that has a slot is finished, as a database would
+finish it. A handler on a thread runs on, and one that is still waiting for a thread is dropped at its turn.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from grpc import StatusCode
+
+from ..._core.request import current_request
+from ..._core.server_call import KEPT_CODES, REFUSAL_CODE, ServerCall
+from ..._mechanisms.ticket import Ticket
+from ..clock import VirtualClock
+from ..process import Process
+from ..scenario.model import Call, Method
+from .exchange import DEGRADED, FULL, OK, Exchange, OnEnd, Pending
+from .pool import Pool
+
+
+class Surroundings(Protocol):
+    clock: VirtualClock
+    has_library: bool
+    handlers: int
+
+    def call(
+        self, caller: Process, method: str, request: int, timeout: float | None, on_end: OnEnd
+    ) -> Pending: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    process: Process
+    threads: Pool | None
+    slots: Pool
+    work_for: Callable[[Method], float]
+
+
+class Handler:
+    # Class-level defaults, since most handlers never change most of these.
+    _inbound: ServerCall | None = None
+    _ticket: Ticket | None = None
+    _pending: tuple[Pending, ...] = ()
+    _calls_made = _calls_ended = 0
+    _code, _response = OK, FULL
+    _has_thread = _is_over = False
+
+    def __init__(self, exchange: Exchange, method: Method, replica: Replica, world: Surroundings) -> None:
+        self._exchange, self._method, self._replica, self._world = exchange, method, replica, world
+
+    def arrive(self) -> None:
+        world, exchange = self._world, self._exchange
+        world.handlers += 1
+        exchange.on_caller_gone = self._caller_gone
+        if world.has_library:
+            plan, now = self._replica.process.serving(exchange.method), world.clock.time
+            self._inbound = ServerCall(plan, exchange.metadata, now)
+            self._inbound.screen(now)
+            self._admit(None)
+        else:
+            self._queue()
+
+    def _admit(self, awaited: Ticket | None) -> None:
+        inbound, clock = self._inbound, self._world.clock
+        assert inbound is not None
+        if self._is_over or awaited is not self._ticket:
+            return
+        self._ticket = ticket = inbound.admit(clock.time)
+        if ticket is not None:
+            resume = partial(self._admit, ticket)
+            clock.call_later(ticket.patience, resume)
+            ticket.on_decided(partial(clock.call_soon, resume))
+        elif inbound.refusal is not None:
+            self._refuse(inbound)
+        else:
+            self._queue()
+
+    def _refuse(self, inbound: ServerCall) -> None:
+        self._leave()
+        self._exchange.answer(REFUSAL_CODE, inbound.answer_refusal(self._world.clock.time)[1])
+
+    def _queue(self) -> None:
+        if self._replica.threads is None:
+            self._start()
+        else:
+            self._replica.threads.request(self, self._start)
+
+    def _start(self) -> bool:
+        inbound, exchange, now = self._inbound, self._exchange, self._world.clock.time
+        if exchange.code is not None:
+            self._leave()
+            if inbound is not None:
+                inbound.abandon(now)
+            return False
+        time_remaining = None if exchange.deadline is None else exchange.deadline - now
+        if inbound is not None and not inbound.start(time_remaining, now):
+            self._refuse(inbound)
+            return False
+        if self._replica.threads is not None:
+            self._has_thread = True
+            if inbound is not None:
+                inbound.enter_thread()
+        self._replica.slots.request(self, self._work)
+        return True
+
+    def _work(self) -> bool:
+        self._world.clock.call_later(self._replica.work_for(self._method), self._worked)
+        return True
+
+    def _worked(self) -> None:
+        self._replica.slots.give_back()
+        self._proceed()
+
+    def _proceed(self) -> None:
+        method, made = self._method, self._calls_made
+        if self._is_over:
+            return
+        if self._code is not OK or made == len(method.calls):
+            self._answer()
+            return
+        calls = method.calls if method.parallel else method.calls[made : made + 1]
+        self._calls_made += len(calls)
+        process, request = self._replica.process, self._exchange.request
+        token = current_request.set(self._inbound.request if self._inbound else None)
+        self._pending = tuple(
+            self._world.call(process, call.method, request, None, partial(self._call_ended, call))
+            for call in calls
+        )
+        current_request.reset(token)
+
+    def _call_ended(self, call: Call, code: StatusCode, response: bytes) -> None:
+        if code is not OK and call.required:
+            if self._code is OK:
+                self._code = code if code in KEPT_CODES else StatusCode.UNKNOWN
+        elif code is not OK or response == DEGRADED:
+            self._response = DEGRADED
+        self._calls_ended += 1
+        if self._calls_ended == self._calls_made:
+            self._world.clock.call_soon(self._proceed)
+
+    def _answer(self) -> None:
+        inbound, trailers, now = self._inbound, None, self._world.clock.time
+        self._leave()
+        if inbound is not None:
+            if self._has_thread:
+                inbound.leave_thread(now)
+            inbound.finish(now, self._code)
+            trailers = inbound.trailers(None, self._code is not OK)
+        self._exchange.answer(self._code, trailers, self._response)
+        if self._replica.threads is not None:
+            self._replica.threads.give_back()
+
+    def _caller_gone(self) -> None:
+        is_aio, inbound, pending = self._replica.threads is None, self._inbound, self._pending
+        if inbound is not None and (is_aio or self._has_thread):
+            inbound.abandon(self._world.clock.time)
+        if is_aio:
+            self._leave()
+            self._replica.slots.withdraw(self)
+        # The core would cancel these too, but in an order that no seed repeats.
+        if is_aio or inbound is not None:
+            for call in pending:
+                call.cancel()
+
+    def _leave(self) -> None:
+        self._is_over, self._pending = True, ()
+        self._world.handlers -= 1

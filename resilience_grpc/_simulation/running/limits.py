@@ -1,0 +1,24 @@
+"""How much one run may do. These keep it to minutes, and to under a gigabyte."""
+
+from ..scenario.model import Scenario
+from ..text import amount
+
+MAX_CALLS = 2_000_000
+MAX_ATTEMPTS = 10_000_000
+MAX_HANDLERS = 100_000
+
+
+class TooLarge(Exception):
+    pass
+
+
+def check_size(scenario: Scenario) -> None:
+    requests = [
+        (each, each.per_second * (min(each.period.end, scenario.duration) - each.period.start))
+        for each in scenario.traffic
+    ]
+    if (calls := sum(scenario.spread(requests).values())) > MAX_CALLS:
+        raise TooLarge(
+            f"its traffic makes {amount(calls)} calls before any retry, and the limit is {MAX_CALLS:,}; "
+            "shorten the run, or scale the traffic and the capacity down together"
+        )

@@ -1,0 +1,107 @@
+"""A caller with the library attached: the core's driver and port, over the simulated network."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from grpc import StatusCode
+
+from ..._core.attempt import Attempt, Reply
+from ..._core.client_call import ClientCall
+from ..._core.driver import Driver
+from ..._core.plans import ClientPlan
+from ..._core.port import Guard
+from ..._core.promise import Promise, Result
+from ..._core.question import Question
+from ..._core.refusals import Refusal
+from ..._core.unary_call import UnaryCall
+from ..._core.wire import with_header
+from .exchange import DEGRADED, OK, Exchange, Network, OnEnd, Pending
+
+
+def call_with_policy(
+    plan: ClientPlan, request: int, timeout: float | None, network: Network, on_end: OnEnd
+) -> Pending:
+    call = ClientCall(plan, timeout, network.clock.time)
+    if not plan.is_indirect:
+        driver = _Driver(call, request, network, on_end)
+        driver.start()
+        return driver
+    if plan.fallback is not None and plan.fallback.handler is not None:
+        plan.functions.fallbacks[plan.fallback.handler] = _fallback_handler
+    port = _Port(request, network)
+    unary = UnaryCall(call, Question(request, None, None, None, port), port).start()
+    unary.when_settled(lambda result: on_end(result.code, DEGRADED if result.degraded else result.response))
+    return unary
+
+
+def _fallback_handler(request: int, error: BaseException | None) -> bytes:
+    return DEGRADED
+
+
+class _Driver(Driver[Exchange]):
+    def __init__(self, call: ClientCall, request: int, network: Network, on_end: OnEnd) -> None:
+        super().__init__(call, network.clock)
+        self._request, self._network = request, network
+        self._on_end: OnEnd | None = on_end
+
+    def _send(self, attempt: Attempt) -> Exchange:
+        return Exchange(self.call.plan.method, self._request, with_header(None, attempt.header))
+
+    def _watch(self, attempt: Attempt) -> None:
+        attempt.handle.expect(partial(self._answered, attempt), attempt.timeout, self._network.clock)
+        self._network.deliver(attempt.handle)
+
+    def _answered(self, attempt: Attempt, exchange: Exchange) -> None:
+        assert exchange.code is not None
+        self.attempt_ended(attempt, Reply(exchange.code, exchange.trailers))
+
+    def _abort(self, handle: Exchange) -> None:
+        handle.cancel()
+
+    def _stand_in(self, cause: Refusal | BaseException | None) -> Exchange:
+        if isinstance(cause, BaseException):
+            raise cause
+        exchange = Exchange(self.call.plan.method, self._request)
+        exchange.code = StatusCode.CANCELLED if cause is None else cause.code
+        return exchange
+
+    def _changed(self) -> None:
+        if self.outcome is not None and (on_end := self._on_end) is not None:
+            assert self.outcome.code is not None
+            self._on_end = None
+            on_end(self.outcome.code, self.outcome.response)
+
+
+class _Port:
+    """Also the method's `Responses`."""
+
+    lane = None
+
+    def __init__(self, request: int, network: Network) -> None:
+        self.scheduler = network.clock
+        self._request, self._network = request, network
+
+    def send(self, call: ClientCall) -> Promise:
+        promise = Promise()
+        driver = _Driver(call, self._request, self._network, lambda *answer: promise.settle(Result(*answer)))
+        promise.when_settled(
+            lambda result: driver.end_early(None, timed_out=result.code is StatusCode.DEADLINE_EXCEEDED)
+        )
+        driver.start()
+        return promise
+
+    def run(self, function: Callable[[], Any], guard: Guard) -> Promise:
+        promise = Promise()
+        with guard():
+            promise.settle(Result(OK, function()))
+        return promise
+
+    def dress(self, failure: Result) -> Result:
+        return failure
+
+    def check(self, response: Any) -> None:
+        pass
+
+    def stub(self, written: dict[str, Any]) -> bytes:
+        return DEGRADED

@@ -1,0 +1,97 @@
+"""Every service of a scenario, the network between them, and the faults that befall them."""
+
+import math
+from collections import Counter
+from functools import partial
+from random import Random
+
+from ..._mechanisms.health import Health
+from ..._policy.loader import Policy
+from ..clock import VirtualClock
+from ..process import Process
+from ..scenario.model import Scenario
+from .cluster import Cluster
+from .exchange import UNAVAILABLE, Exchange, OnEnd, Pending
+from .handler import Handler
+from .limits import MAX_ATTEMPTS, MAX_HANDLERS, TooLarge
+from .plain_client import PlainCall
+from .policy_client import call_with_policy
+
+
+class World:
+    def __init__(self, scenario: Scenario, has_library: bool, seed: int) -> None:
+        self.clock = VirtualClock()
+        self.has_library = has_library
+        self.handlers = 0
+        self._scenario, self._seed = scenario, seed
+        self._attempts = 0
+        self._processes: list[Process] = []
+        self._probed: set[Health] = set()
+        self._library_chance = self.chance("library")
+        self.clusters = {
+            name: Cluster(service, self.chance(name), partial(self.new_process, name, service.policy))
+            for name, service in scenario.services.items()
+        }
+        for fault in scenario.faults:
+            for time in filter(math.isfinite, fault.period):
+                self.clock.call_later(time, partial(self._apply_faults, fault.service))
+
+    def chance(self, purpose: str) -> Random:
+        """A stream of its own, so that both runs get the same requests whatever else they draw."""
+        return Random(f"{self._seed} {purpose}")
+
+    def new_process(self, name: str, policy: Policy) -> Process:
+        self._processes.append(Process(name, policy, self._library_chance.random))
+        return self._processes[-1]
+
+    def call(
+        self, caller: Process, method: str, request: int, timeout: float | None, on_end: OnEnd
+    ) -> Pending:
+        plan = caller.calling(method)
+        if not self.has_library:
+            return PlainCall(plan, request, timeout, self, on_end)
+        if plan.health is not None and plan.health not in self._probed:
+            self._probed.add(plan.health)
+            self._probe(plan.health, self.clusters[self._scenario.methods[method].service])
+        return call_with_policy(plan, request, timeout, self, on_end)
+
+    def deliver(self, exchange: Exchange) -> None:
+        self._count_attempt()
+        if self.handlers >= MAX_HANDLERS:
+            raise self._too_large(f"{MAX_HANDLERS:,} calls in progress at once", "add timeouts")
+        method = self._scenario.methods[exchange.method]
+        cluster = self.clusters[method.service]
+        cluster.attempts += 1
+        if (replica := cluster.pick()) is None:
+            exchange.answer(UNAVAILABLE)
+        else:
+            Handler(exchange, method, replica, self).arrive()
+
+    def decisions(self) -> Counter[tuple[str, str, str, str]]:
+        """What the policies have done so far, by process, method, event and reason."""
+        counts: Counter[tuple[str, str, str, str]] = Counter()
+        for process in self._processes:
+            for series, totals in process.registry.states.totals.items():
+                for event, count in totals.events.items():
+                    counts[process.name, series.method, *event] += count
+        return counts
+
+    def _apply_faults(self, service: str) -> None:
+        self.clusters[service].change(self._scenario.condition_of(service, self.clock.time))
+
+    def _probe(self, health: Health, cluster: Cluster) -> None:
+        self._count_attempt()
+        health.record(cluster.pick() is not None, self.clock.time)
+        self.clock.call_later(health.settings.interval, partial(self._probe, health, cluster))
+
+    def _count_attempt(self) -> None:
+        self._attempts += 1
+        if self._attempts > MAX_ATTEMPTS:
+            raise self._too_large(f"{MAX_ATTEMPTS:,} attempts", "shorten the run")
+
+    def _too_large(self, what: str, remedy: str) -> TooLarge:
+        run = "the policies" if self.has_library else "plain retries"
+        return TooLarge(
+            f"after {self.clock.time:.1f} s with {run}, it reached the limit of {what}; "
+            f"{remedy}, or scale the traffic and the capacity down together"
+        )
