@@ -14,7 +14,7 @@ LEVELS = {
     "file": "mode: observe\nclient: {defaults: {%s}}",
     "side": "client: {mode: observe, defaults: {%s}}",
     "service": "client: {defaults: {%s}, services: {test.Echo: {mode: observe}}}",
-    "method": "client: {defaults: {%s}, services: {test.Echo: {mode: enforce, methods: {Say: {mode: observe}}}}}",
+    "method": "client: {defaults: {%s}, services: {test.Echo: {methods: {Say: {mode: observe}}}}}",
     "mechanism": "client: {defaults: {mode: enforce, %s}}",
 }
 
