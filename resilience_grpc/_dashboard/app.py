@@ -66,7 +66,7 @@ def create_app(sources: Sequence[Source], host_names: Collection[str]) -> Starle
 
     return Starlette(
         routes=[Route("/state", state), *(_file(path, *file) for path, file in _FILES.items())],
-        middleware=[Middleware(_Guard, host_names)],
+        middleware=[Middleware(_Guard, host_names=host_names)],
         lifespan=lifespan,
     )
 

@@ -50,8 +50,12 @@ class Board:
             "conditions": Counter(condition_name(circuit.condition) for circuit in self._circuits),
             "total": len(self._circuits),
             "matching": len(matching),
-            "circuits": [card(each, self._histories.get(each.key, ())) for each in matching[:MAX_CARDS]],
+            "circuits": [self._card(circuit) for circuit in matching[:MAX_CARDS]],
         }
+
+    def _card(self, circuit: Circuit) -> Json:
+        _, deserved_at = self._ranks[circuit.key]
+        return card(circuit, self._histories.get(circuit.key, ()), was_worse=deserved_at < self._now)
 
     def _rank(self, circuit: Circuit) -> tuple[_Rank, float]:
         """A card rises at once and sinks late, so that one on a threshold does not jump back and forth."""

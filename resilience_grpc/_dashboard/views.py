@@ -31,18 +31,20 @@ def condition_name(condition: Condition) -> str:
     return shown.name.lower().replace("_", "-")
 
 
-def card(circuit: Circuit, history: Iterable[Point | None]) -> Json:
+def card(circuit: Circuit, history: Iterable[Point | None], *, was_worse: bool) -> Json:
     latency = circuit.latency
     return {
         "id": json.dumps(circuit.key),
         **circuit.key._asdict(),
         "condition": condition_name(circuit.condition),
+        "was_worse": was_worse,
         "processes": len(circuit.members),
         "left_out": circuit.left_out,
         "is_streaming": any(each.is_streaming for each in circuit.methods),
         "is_observed": any(each.is_observed for each in circuit.methods),
         "rate": circuit.rate,
         "error_percentage": circuit.counts.error_percentage,
+        "calls": circuit.counts.calls,
         "counts": asdict(circuit.counts),
         "latency": {name: getattr(latency, name) for name in _LATENCIES},
         "breaker": _breaker(circuit) if circuit.breakers else None,

@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -7,21 +8,11 @@ from tests.admin.support import Application
 
 
 @pytest.fixture
-def cleanup():
+def application(rig):
+    return partial(Application, rig)
+
+
+@pytest.fixture
+def connect():
     with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def application(rig, cleanup):
-    def start(*args, **options):
-        application = Application(rig, *args, **options)
-        cleanup.enter_context(application.admin)
-        return application
-
-    return start
-
-
-@pytest.fixture
-def connect(cleanup):
-    return lambda address: cleanup.enter_context(AdminClient(address))
+        yield lambda address: stack.enter_context(AdminClient(address))

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from resilience_grpc._admin.client import AdminClient
 from resilience_grpc._admin.reading import Reading
-from resilience_grpc._admin.server import AdminServer
 from resilience_grpc._dashboard.server import Dashboard
 from resilience_grpc._mechanisms.histogram import Histogram, bin_of
 from resilience_grpc._telemetry.snapshot import Counts, MethodSnapshot, Snapshot
@@ -19,13 +18,11 @@ BREAKER = "circuit_breaker: {consecutive_failures: 3, open_for: 1h}"
 class Application:
     """A client with a policy, the backend that it calls, and its admin service."""
 
-    def __init__(self, rig, settings=BREAKER, *, runtime="sync", address="127.0.0.1:0", **options):
+    def __init__(self, rig, settings=BREAKER, *, runtime="sync", **options):
         self.script, self.resilience = Script(Act()), rig.policy(client=settings)
         self.registry = self.resilience._registry
         self.client = rig.client(runtime, rig.server(runtime, self.script), self.resilience)
-        self.admin = AdminServer(
-            self.registry, address, **{"credentials": None, "allow_control": False} | options
-        )
+        self.admin = self.resilience.serve_admin(**options)
         self.address = self.admin.address
 
     def trip(self):

@@ -86,10 +86,11 @@ def test_a_card_rises_at_once_and_sinks_only_after_a_while():
 
     def at(now, errors):
         methods = method("a/a", {0.1: 5}), method("b/b", counts={"success": 100, "error": errors})
-        return order(view(sighting("a", *methods, at=now), now=now, board=board))[0]
+        top = view(sighting("a", *methods, at=now), now=now, board=board)["circuits"][0]
+        return top["method"][0] + "*" * top["was_worse"]
 
     moments = [(0, 0), (1, 50), (2, 0), (3, 50), (2 + SINKS_AFTER, 0), (3 + SINKS_AFTER, 0)]
-    assert [at(*moment) for moment in moments] == ["a/a", "b/b", "b/b", "b/b", "b/b", "a/a"]
+    assert [at(*moment) for moment in moments] == ["a", "b", "b*", "b", "b*", "a"]
 
 
 def test_a_silent_process_goes_stale_and_leaves_the_totals():

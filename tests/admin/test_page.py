@@ -3,7 +3,6 @@
 import pytest
 from playwright.sync_api import expect
 
-from resilience_grpc._admin.server import AdminServer
 from resilience_grpc._core.routes import Route
 from tests.admin.browser import CHROMIUM, chromium
 from tests.admin.support import METHOD, running_dashboard
@@ -47,6 +46,8 @@ def test_a_card_turns_to_open_after_a_real_trip_and_the_page_says_when_it_is_los
         expect(cards.first.locator(".badge")).to_contain_text("open 1/2")
         expect(cards.first).to_contain_text(f"open at {tripping.address}")
         expect(page).to_have_title("1 open · Circuits")
+        tripping.client.call()
+        expect(cards.first).to_contain_text("% of calls short-circuited")
 
         connect(forced.address).force_breaker("open", METHOD)
         expect(cards.first).to_contain_text("held open by an operator in 1/2")
@@ -68,8 +69,8 @@ def test_a_process_shows_its_troubles_and_its_names_stay_text(page, rig):
     registry = resilience._registry
     registry.client_plan(Route(f"/{HOSTILE}/{HOSTILE}", False, HOSTILE))
     registry.reload_failed(HOSTILE)
-    admin = AdminServer(registry, "127.0.0.1:0", credentials=None, allow_control=False)
-    with admin, running_dashboard(admin.address) as dashboard:
+    admin = resilience.serve_admin()
+    with running_dashboard(admin.address) as dashboard:
         page.goto(dashboard.url)
         card = page.locator(".card", has_text="client")
         expect(card.locator("h2")).to_have_text(HOSTILE)

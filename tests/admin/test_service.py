@@ -11,14 +11,13 @@ from resilience_grpc import Rejected
 from resilience_grpc._admin import messages
 from resilience_grpc._admin.errors import AdminError
 from resilience_grpc._admin.feed import MAX_WATCHERS, SHORTEST_INTERVAL
-from resilience_grpc._admin.server import AdminServer
 from resilience_grpc._core.routes import Route
-from tests.admin.support import BREAKER, METHOD, first
+from tests.admin.support import METHOD, first
 from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
 
 
 def serve(rig, address="127.0.0.1:0"):
-    return AdminServer(rig.policy()._registry, address, credentials=None, allow_control=False)
+    return rig.policy().serve_admin(address)
 
 
 def test_a_watcher_sees_calls_and_then_a_trip(application, connect, runtime):
@@ -94,13 +93,11 @@ def test_a_snapshot_larger_than_a_grpc_message_arrives_whole(application, connec
 
 
 EXITING = """
-import os, sys
+import sys
 from resilience_grpc import Resilience
-from resilience_grpc._admin.server import AdminServer
 
-registry = Resilience.from_yaml("version: 1")._registry
-admin = AdminServer(registry, "127.0.0.1:0", credentials=None, allow_control=False)
-print(admin.address, flush=True)
+resilience = Resilience.from_yaml("version: 1")
+print(resilience.serve_admin().address, flush=True)
 sys.stdin.read()
 """
 
@@ -164,7 +161,7 @@ def test_a_target_keeps_two_breakers_apart_and_a_miss_names_them(rig, applicatio
 
 
 def test_an_action_from_a_later_release_changes_nothing(application):
-    app = application(BREAKER, allow_control=True)
+    app = application(allow_control=True)
     app.trip()
     request = messages.ForceBreakerRequest(name=METHOD, action=9).SerializeToString()
     with grpc.insecure_channel(app.address) as channel:

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from resilience_grpc._admin.server import AdminServer
 from tests.admin.support import running_dashboard
 from tests.support.servers import PATIENCE, eventually
 
@@ -64,5 +63,5 @@ def test_a_process_that_disappears_goes_stale_and_is_reconnected(application):
         app.admin.stop()
         eventually(lambda: shows("stale", "stale"))
         app.trip()
-        with AdminServer(app.registry, app.address, credentials=None, allow_control=False):
+        with app.resilience.serve_admin(app.admin.port):
             eventually(lambda: shows("live", "open"))

@@ -59,7 +59,7 @@ function breakerText({ breaker, side }) {
   return `breaker ${named.join(", ")}`;
 }
 
-function alerts({ breaker, condition, counts, left_out: leftOut, limit, processes, retries_left: retriesLeft }) {
+function alerts({ breaker, calls, condition, counts, left_out: leftOut, limit, processes, retries_left: retriesLeft }) {
   const among = (many) => (processes > 1 ? ` in ${many}/${processes}` : "");
   const held = (breaker?.held ?? []).map(
     ({ state, by, processes: many }) => `held ${state} by ${HOLDERS[by] ?? "something unknown"}${among(many)}`,
@@ -67,6 +67,8 @@ function alerts({ breaker, condition, counts, left_out: leftOut, limit, processe
   return joined(
     condition === "stale" && "last known figures",
     ...held,
+    // The error percentage leaves these out, and alone would understate an outage.
+    counts.short_circuited && `${percentage((100 * counts.short_circuited) / calls)} of calls short-circuited`,
     counts.fallbacks && counted(counts.fallbacks, "fallback", "fallbacks"),
     counts.would_reject && `would refuse ${count(counts.would_reject)}`,
     limit?.full && `limit full${among(limit.full)}`,
@@ -76,11 +78,13 @@ function alerts({ breaker, condition, counts, left_out: leftOut, limit, processe
   );
 }
 
-function extras({ breaker, counts, is_observed: isObserved, is_streaming: isStreaming, method, processes }) {
+function extras(circuit) {
+  const { breaker, counts, method, processes } = circuit;
   const open = breaker?.states.open ?? 0;
   return joined(
-    isObserved && "observe mode",
-    isStreaming && "streaming",
+    circuit.was_worse && "worse a moment ago",
+    circuit.is_observed && "observe mode",
+    circuit.is_streaming && "streaming",
     counts.retries && counted(counts.retries, "retry", "retries"),
     counts.hedges && counted(counts.hedges, "hedge", "hedges"),
     counts.cancelled && `${count(counts.cancelled)} cancelled`,
