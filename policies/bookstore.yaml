@@ -1,6 +1,6 @@
 # The whole bookstore. Every process loads this file and uses the parts that concern it.
 #
-#   shoppers -> Storefront -> Checkout -> Inventory, Payment
+#   shoppers -> Storefront -> Checkout -> Inventory, Payment, Loyalty
 #               Storefront -> Inventory, Recommendations
 version: 1
 
@@ -30,6 +30,9 @@ client:
       idempotent: true
       # The run of failures catches an outage at once, and the rate catches a service that is only flaky.
       circuit_breaker: {consecutive_failures: 7, failure_rate: 50%, min_calls: 20, open_for: 2s}
+      methods:
+        # Look-ups made together travel as one GetStocks, which has the retries and the breaker.
+        GetStock: {batch: {handler: stocks, window: 5ms}}
 
     bookstore.Payment:
       timeout: 2s
@@ -43,9 +46,30 @@ client:
       retry: off   # A page can do without them.
       # The bulkhead. However slow this service gets, it holds at most 4 of the storefront's 16 threads.
       concurrency: {limit: 4}
+      # The shopper's last picks, or else the bestsellers.
+      fallback: {cache_for: 24h, handler: bestsellers}
+
+    bookstore.Loyalty:
+      timeout: 500ms
+      idempotent: true   # Points carry their order's id.
+      circuit_breaker: {consecutive_failures: 5, open_for: 1s}
+      methods:
+        # Points can wait. Checkout keeps them on disk, and sends them when the service is back.
+        AddPoints: {fallback: {handler: outbox}}
 
 server:
+  # Each server finds how many calls it can work on at once, and refuses the rest, critical ones last.
+  load_shedding: {limit: adaptive}
+
   services:
+    bookstore.Storefront:
+      methods:
+        PlaceOrder: {priority: critical}
+
+    # An order's calls stay critical here. The storefront, which strangers call, takes nobody's word.
+    bookstore.Inventory: {trust_priority: true}
+    bookstore.Payment: {trust_priority: true}
+
     bookstore.Checkout:
       methods:
         PlaceOrder:

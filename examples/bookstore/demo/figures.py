@@ -10,7 +10,7 @@ def duration(seconds: float) -> str:
 
 
 def median_time(outcomes: list[Outcome]) -> str:
-    return duration(statistics.median(outcome.seconds for outcome in outcomes))
+    return duration(statistics.median(outcome.seconds for outcome in outcomes)) if outcomes else "-"
 
 
 def longest_time(outcomes: list[Outcome]) -> str:
@@ -19,3 +19,7 @@ def longest_time(outcomes: list[Outcome]) -> str:
 
 def served(outcomes: list[Outcome]) -> str:
     return f"{sum(outcome.ok for outcome in outcomes)} of {len(outcomes)}"
+
+
+def pages_with(pages: list[Outcome], picks: int) -> str:
+    return f"{sum(page.ok and page.reply.picks == picks for page in pages)} of {len(pages)}"

@@ -15,7 +15,7 @@ _INTRODUCTION = """\
 policies/bookstore.yaml. Each service is a process on loopback, and every
 figure is measured in this run.
 
-  shoppers -> storefront -> checkout -> inventory, payment
+  shoppers -> storefront -> checkout -> inventory, payment, loyalty
               storefront -> inventory, recommendations
 """
 

@@ -10,7 +10,7 @@ from ..launcher.shopper import Outcome
 Advance = Callable[[], object]
 Visits = list[Future[Outcome]]
 
-_MOST_VISITS = 500
+_MOST_VISITS = 600
 
 
 class Crowd(NamedTuple):

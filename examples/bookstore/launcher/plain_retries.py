@@ -28,19 +28,31 @@ class PlainRetries:
     def aio_server_interceptor(self) -> grpc.aio.ServerInterceptor:
         return _AioPassThrough()
 
+    def fallback(self, name: str) -> Callable[[Any], Any]:
+        return lambda function: function  # With no policy to name it, it is never called.
+
+    batcher = fallback
+
     def close(self) -> None:
         pass
 
 
 class _RetryingChannel:
-    """As much of a channel as the bookstore's stubs use."""
+    """Retries unary calls, in the ways that the bookstore makes them. Streams pass through."""
 
     def __init__(self, channel: Any) -> None:
         self._channel = channel
 
     def unary_unary(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        retry = _retry_aio if isinstance(self._channel, grpc.aio.Channel) else _retry
-        return partial(retry, self._channel.unary_unary(*args, **kwargs))
+        send = self._channel.unary_unary(*args, **kwargs)
+        if isinstance(self._channel, grpc.aio.Channel):
+            return partial(_retry_aio, send)
+        method: Any = partial(_retry, send)
+        method.with_call = partial(_retry, send.with_call)
+        return method
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._channel, name)
 
     def __enter__(self) -> Self:
         return self

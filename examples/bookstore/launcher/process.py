@@ -2,14 +2,17 @@ import contextlib
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
 from typing import Any
 
-from .faults import Counts
+from .faults import Counts, Fault
+from .settings import Settings
 from .spans import SpanRecord
-from .variant import ROOT, Variant
+from .variant import ROOT
+from .vitals import Vitals
 
 _REPLY_SECONDS = 60.0
 _EXIT_SECONDS = 10.0
@@ -21,42 +24,75 @@ class ServiceProcess:
     def __init__(self, name: str) -> None:
         self.name = name
         self._lock = threading.Lock()
+        self._start()
+
+    def _start(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.child", name],
+            [sys.executable, "-m", f"{__package__}.child", self.name],
             cwd=ROOT,
             env={"GRPC_VERBOSITY": "ERROR", **os.environ},  # Or gRPC logs each connection cut at exit.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            start_new_session=True,  # Ctrl-C reaches only the parent, which then stops its children.
+            # Ctrl-C reaches only the parent, which then stops its children. And if the parent is killed
+            # while this one is frozen, the system hangs up on the orphaned group.
+            process_group=0,
         )
 
     @property
     def pid(self) -> int:
         return self._process.pid
 
-    def serve(self, variant: Variant, addresses: dict[str, str], quiet: bool) -> str:
+    def serve(self, settings: Settings) -> str:
         """Returns the address, once it accepts calls."""
-        return self._ask({"policy": variant.policy, "addresses": addresses, "quiet": quiet})
+        self._settings = settings
+        return self._ask(settings)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self.ask_to_exit()
+        self.wait_for_exit()
+
+    def restart(self) -> str:
+        """After `kill`. Returns the new address."""
+        self._start()
+        return self.serve(self._settings)
+
+    def freeze(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
+    def set_fault(self, fault: Fault) -> None:
+        self._ask(["set_fault", *fault])
 
     def take_down(self) -> None:
         """Every call is answered UNAVAILABLE. The process stays, to count them."""
-        self._ask(["set_fault", True, 0])
+        self.set_fault(Fault(failing=1))
 
     def slow_down(self, seconds: float) -> None:
-        self._ask(["set_fault", False, seconds])
+        self.set_fault(Fault(delay=seconds))
 
     def restore(self) -> None:
-        self._ask(["set_fault", False, 0])
+        self.set_fault(Fault())
 
-    def counts(self, once_in_flight: int = 0) -> Counts:
-        """Counted from the last `take_down`, `slow_down` or `restore`. Can first wait for calls to arrive."""
-        return Counts(*self._ask(["counts", once_in_flight]))
+    def counts(self, once_in_flight: int = 0, once_called: int = 0) -> Counts:
+        """Counted from the last change of fault. Can first wait for calls to arrive."""
+        return Counts(*self._ask(["counts", once_in_flight, once_called]))
 
     def spans(self, trace_id: int) -> list[SpanRecord]:
         return self._ask(["spans", trace_id])
 
+    def serve_admin(self) -> str:
+        """Returns the address of its admin service."""
+        return self._ask(["serve_admin"])
+
+    def vitals(self) -> Vitals:
+        return Vitals(*self._ask(["vitals"]))
+
     def ask_to_exit(self) -> None:
+        self.thaw()
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()
 

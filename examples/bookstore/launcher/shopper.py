@@ -8,7 +8,7 @@ import grpc
 from opentelemetry.trace import StatusCode, TracerProvider
 
 from ..services.catalog import BOOKS
-from ..stubs.bookstore_pb2 import BookRequest, Order
+from ..stubs.bookstore_pb2 import Order, PageRequest
 from ..stubs.bookstore_pb2_grpc import StorefrontStub
 
 _PATIENCE_SECONDS = 20.0
@@ -32,24 +32,28 @@ class Shopper:
         self._storefront = StorefrontStub(storefront)
         self._tracer = tracing.get_tracer(__name__)
 
-    def place_order(self, order: Order | None = None) -> Outcome:
-        if order is None:
-            order = Order(id=str(uuid.uuid4()), book_id=_any_book(), quantity=1)
-        return self._visit("place an order", self._storefront.PlaceOrder, order)
+    def place_order(self, order: Order | None = None, patience: float = _PATIENCE_SECONDS) -> Outcome:
+        return self._visit("place an order", self._storefront.PlaceOrder, order or new_order(), patience)
 
-    def view_page(self, book_id: str | None = None) -> Outcome:
-        request = BookRequest(book_id=book_id or _any_book())
-        return self._visit("view a page", self._storefront.GetPage, request)
+    def view_page(
+        self, book_id: str | None = None, shopper_id: str = "", patience: float = _PATIENCE_SECONDS
+    ) -> Outcome:
+        request = PageRequest(book_id=book_id or _any_book(), shopper_id=shopper_id)
+        return self._visit("view a page", self._storefront.GetPage, request, patience)
 
-    def _visit(self, name: str, method: Callable[..., Any], request: object) -> Outcome:
+    def _visit(self, name: str, method: Callable[..., Any], request: object, patience: float) -> Outcome:
         with self._tracer.start_as_current_span(name) as span:
             started_at = time.perf_counter()
             try:
-                code, reply = grpc.StatusCode.OK, method(request, timeout=_PATIENCE_SECONDS)
+                code, reply = grpc.StatusCode.OK, method(request, timeout=patience)
             except grpc.RpcError as error:
                 code, reply = error.code(), None
                 span.set_status(StatusCode.ERROR)
             return Outcome(code, reply, time.perf_counter() - started_at, span.get_span_context().trace_id)
+
+
+def new_order(shopper_id: str = "") -> Order:
+    return Order(id=str(uuid.uuid4()), book_id=_any_book(), quantity=1, shopper_id=shopper_id)
 
 
 def _any_book() -> str:

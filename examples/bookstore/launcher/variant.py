@@ -26,7 +26,7 @@ class Variant(NamedTuple):
     def load(self, tracing: TracerProvider | None = None) -> Resilience:
         if self.policy is None:
             return cast(Resilience, PlainRetries())
-        return Resilience.from_file(self.policy, tracer_provider=tracing)
+        return Resilience.from_file(self.policy, watch=True, tracer_provider=tracing)
 
 
 PLAIN_RETRIES = Variant(None)

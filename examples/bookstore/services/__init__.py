@@ -4,6 +4,7 @@ from ..serving.service import Service
 from ..stubs import bookstore_pb2_grpc as rpc
 from .checkout import Checkout
 from .inventory import Inventory
+from .loyalty import Loyalty
 from .payment import Payment
 from .recommendations import Recommendations
 from .storefront import Storefront
@@ -13,9 +14,20 @@ _IN_STARTING_ORDER = (
     Service(Inventory, rpc.add_InventoryServicer_to_server, is_aio=True),
     Service(Payment, rpc.add_PaymentServicer_to_server),
     Service(Recommendations, rpc.add_RecommendationsServicer_to_server, is_aio=True),
-    Service(Checkout, rpc.add_CheckoutServicer_to_server, is_aio=True, calls=("inventory", "payment")),
+    Service(Loyalty, rpc.add_LoyaltyServicer_to_server, is_aio=True),
     Service(
-        Storefront, rpc.add_StorefrontServicer_to_server, calls=("checkout", "inventory", "recommendations")
+        Checkout,
+        rpc.add_CheckoutServicer_to_server,
+        is_aio=True,
+        calls=("inventory", "payment", "loyalty"),
+        uses=("resilience", "database"),
+        background=Checkout.replay_points,
+    ),
+    Service(
+        Storefront,
+        rpc.add_StorefrontServicer_to_server,
+        calls=("checkout", "inventory", "recommendations"),
+        uses=("resilience",),
     ),
 )
 

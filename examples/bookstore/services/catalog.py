@@ -1,4 +1,4 @@
-from ..stubs.bookstore_pb2 import Book
+from ..stubs.bookstore_pb2 import Book, Books
 
 BOOKS = {
     book.id: book
@@ -10,3 +10,5 @@ BOOKS = {
         Book(id="moby-dick", title="Moby-Dick", price_cents=1199),
     )
 }
+
+BESTSELLERS = Books(books=[BOOKS["emma"], BOOKS["dracula"], BOOKS["frankenstein"]])

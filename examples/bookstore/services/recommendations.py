@@ -2,7 +2,7 @@ import random
 
 import grpc
 
-from ..stubs.bookstore_pb2 import BookRequest, Books
+from ..stubs.bookstore_pb2 import Books, Shopper
 from ..stubs.bookstore_pb2_grpc import RecommendationsServicer
 from .catalog import BOOKS
 
@@ -10,6 +10,6 @@ _BOOKS_PER_PAGE = 3
 
 
 class Recommendations(RecommendationsServicer):
-    async def Recommend(self, request: BookRequest, context: grpc.aio.ServicerContext) -> Books:
-        others = [book for book in BOOKS.values() if book.id != request.book_id]
-        return Books(books=random.sample(others, _BOOKS_PER_PAGE))
+    async def Recommend(self, shopper: Shopper, context: grpc.aio.ServicerContext) -> Books:
+        taste = random.Random(shopper.id)
+        return Books(books=taste.sample(list(BOOKS.values()), _BOOKS_PER_PAGE))

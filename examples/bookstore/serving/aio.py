@@ -1,5 +1,6 @@
 """The library on a grpc.aio channel and a grpc.aio server."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -26,6 +27,7 @@ def connect(address: str, resilience: Resilience, tracing: TracerProvider) -> gr
 async def serve(
     service: Service,
     addresses: Mapping[str, str],
+    database: str,
     resilience: Resilience,
     tracing: TracerProvider,
     interceptors: Sequence[grpc.aio.ServerInterceptor] = (),
@@ -44,7 +46,10 @@ async def serve(
             ],
             options=SERVER_OPTIONS,
         )
-        service.add_to_server(service.servicer(**channels), server)
+        servicer = service.build(channels, resilience=resilience, database=database)
+        service.add_to_server(servicer, server)
+        if service.background is not None:
+            stack.callback(asyncio.create_task(service.background(servicer)).cancel)
 
         health_servicer = health.aio.HealthServicer()
         await health_servicer.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)

@@ -30,6 +30,7 @@ def connect(address: str, resilience: Resilience, tracing: TracerProvider) -> gr
 def serve(
     service: Service,
     addresses: Mapping[str, str],
+    database: str,
     resilience: Resilience,
     tracing: TracerProvider,
     interceptors: Sequence[grpc.ServerInterceptor] = (),
@@ -49,7 +50,8 @@ def serve(
             options=SERVER_OPTIONS,
             maximum_concurrent_rpcs=_MAX_CALLS,
         )
-        service.add_to_server(service.servicer(**channels), server)
+        servicer = service.build(channels, resilience=resilience, database=database)
+        service.add_to_server(servicer, server)
 
         health_servicer = health.HealthServicer()
         health_servicer.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)

@@ -3,6 +3,7 @@
 It leaves both stores healthy for the next.
 """
 
-from . import breaker_trace, inventory_outage, slow_recommendations
+from . import batched_stock, breaker_trace, fallbacks, inventory_outage, overload, slow_recommendations
 
-ACTS = (inventory_outage, slow_recommendations, breaker_trace)
+# Overload is last, because it leaves the storefront with a low limit.
+ACTS = (inventory_outage, slow_recommendations, breaker_trace, fallbacks, batched_stock, overload)

@@ -3,7 +3,8 @@
 from rich.console import RenderableType
 
 from ...launcher.store import Store
-from ..figures import longest_time, median_time, served
+from ...stubs.bookstore_pb2 import Page
+from ..figures import longest_time, median_time, pages_with, served
 from ..stage import Figures, Stage, Step
 from ..traffic import Crowd, outcomes, send
 
@@ -19,13 +20,13 @@ def play(stage: Stage) -> RenderableType:
 def measure(store: Store, step: Step) -> Figures:
     recommendations = store.services["recommendations"]
 
-    browsers = Crowd(store.shopper.view_page, size=30, per_second=20)
-    buyers = Crowd(store.shopper.place_order, size=15, per_second=10)
+    browsers = Crowd(store.shopper.view_page, size=20, per_second=20)
+    buyers = Crowd(store.shopper.place_order, size=10, per_second=10)
     advance = step("all is well", browsers.size + buyers.size)
     _, orders_before = map(outcomes, send(advance, browsers, buyers))
 
     # The same rates for longer. The buyers come once the slow calls have had time to pile up.
-    browsers, buyers = browsers._replace(size=100), buyers._replace(size=40, after=1.0)
+    browsers, buyers = browsers._replace(size=80), buyers._replace(size=30, after=1.0)
     recommendations.slow_down(_DELAY_SECONDS)
     visits = send(step("recommendations is slow", browsers.size + buyers.size), browsers, buyers)
     counts = recommendations.counts()
@@ -39,7 +40,5 @@ def measure(store: Store, step: Step) -> Figures:
         "During: orders served": served(orders),
         "During: most calls held in recommendations": str(counts.most_in_flight),
         "During: page latency, median": median_time(pages),
-        "During: pages without recommendations": str(
-            sum(page.ok and not page.reply.recommendations for page in pages)
-        ),
+        "During: pages with cached picks": pages_with(pages, Page.CACHED),
     }

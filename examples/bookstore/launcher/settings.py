@@ -1,0 +1,17 @@
+import logging
+from typing import NamedTuple
+
+
+class Settings(NamedTuple):
+    """What a service's process is started with."""
+
+    policy: str | None
+    addresses: dict[str, str]
+    database: str
+    quiet: bool  # Log nothing about breakers, reloads and exports.
+    witness: str | None  # A file in which to record every call that arrives.
+
+
+def silence_logs() -> None:
+    for name in ("resilience_grpc", "opentelemetry"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
