@@ -15,12 +15,13 @@ from .._policy.levels import RIVALS
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, read_file
 from .._policy.problems import quote
 from .._policy.schema import RetryBudget
+from .._policy.yaml_reader import MAX_BYTES
 from .config_reader import Fields, Remarks, read_json
 from .kinds import show_ratio
 from .method_config import METHOD_KEYS, Settings, settings_of
 from .names import some_of
 
-# However full each entry is, the policy for this many names is within the loader's limits.
+# However full each entry is, the policy for this many names is within the loader's limit on values.
 MAX_NAMES = 10_000
 _MAX_NAME_CHARACTERS = 300
 _WIDTH = 110
@@ -77,7 +78,11 @@ def import_file(path: str) -> str:
     body = yaml.dump(
         document, Dumper=_Dumper, sort_keys=False, default_flow_style=None if client else False, width=_WIDTH
     )
-    return "".join(f"{line}\n" for line in _comments(remarks, subjects)) + body
+    text = "".join(f"{line}\n" for line in _comments(remarks, subjects)) + body
+    if len(text) > MAX_BYTES:
+        config.mistake(f"its policy would be larger than the limit of {MAX_BYTES >> 20} MiB")
+        remarks.raise_if_mistaken()
+    return text
 
 
 def _entries(config: Fields, remarks: Remarks) -> tuple[dict[_Name, Settings], dict[str, str]]:

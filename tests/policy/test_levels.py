@@ -117,6 +117,7 @@ def test_durations(text, seconds):
     ("typed", "clean"),
     [
         ("retry: {codes: [unavailable, 4]}", "retry: {codes: [UNAVAILABLE, DEADLINE_EXCEEDED]}"),
+        ("retry: {codes: [DataLoss, Canceled]}", "retry: {codes: [DATA_LOSS, CANCELLED]}"),
         ("retry: {codes: Aborted}", "retry: {codes: [ABORTED]}"),
         ("Retry: {MAX_ATTEMPTS: '010'}", "retry: {max_attempts: 10}"),
         ("retry_budget: {ratio: 25 %}", "retry_budget: {ratio: 0.25}"),

@@ -101,6 +101,8 @@ def test_a_mistake_is_reported_once_with_its_cause(settings, cause):
         ("version: 1\nclient:\n\tdefaults: {}", ":3:1: invalid YAML"),
         ("version: 1\nclient: {defaults: {", "invalid YAML"),
         ("version:\xa01\nclient: {}", "line 1 has a no-break space"),
+        ("version: 1\nclient:\n\xa0\xa0mode: observe", "indented with a no-break"),
+        ("```yaml\nversion: 1\n```", "``` fence"),
         ("version: 1\nclient: *nowhere", "no anchor"),
         ("version: 1\nclient: &loop {defaults: *loop}", "no anchor"),
         ("version: 1\n[a]: b", "a key must be text"),
@@ -155,6 +157,9 @@ def test_a_missing_file_is_a_policy_error(tmp_path):
         pytest.param("#" * (MAX_BYTES + 1), "8 MiB", id="size"),
         pytest.param("[" * 1_000_000, "32 levels", id="nesting"),
         pytest.param(
+            f"version: 1\nclient: {{defaults: {{retry: {{codes: {[14] * 101}}}}}}}", "100 items", id="list"
+        ),
+        pytest.param(
             "x-0: &a0 [a, a]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
             "500,000",
             id="aliases",
@@ -164,3 +169,8 @@ def test_a_missing_file_is_a_policy_error(tmp_path):
 def test_a_file_past_a_limit_is_refused_by_name(text, limit):
     [message] = mistakes(text)
     assert limit in message
+
+
+def test_a_flood_of_mistakes_is_cut_short():
+    *shown, last = mistakes("version: 1\n" * 20_000)
+    assert len(shown) == 10_001 and "limit of 10,000 mistakes" in last

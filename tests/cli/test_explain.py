@@ -1,0 +1,123 @@
+import itertools
+import re
+
+import pytest
+
+from resilience_grpc._authoring.effective import level_values
+from resilience_grpc._core.refusals import Reason
+from resilience_grpc._core.routes import Route
+from tests.support.virtual import Node
+
+POLICY = r"""version: 1
+mode: observe
+client:
+  defaults:
+    timeout: 90 seconds
+    retry: {max_attempts: 4}
+    circuit_breaker: {open_for: 9s}
+  services:
+    a.Shop:
+      idempotent: true
+      concurrency: {limit: 40, mode: enforce}
+      circuit_breaker: off
+      methods:
+        Get: {retry: {codes: [aborted]}}
+        List: {hedge: {after: p99}, circuit_breaker: {}}
+        Put: {retry: off, concurrency: {limit: 2}}
+        Odd: {fallback: {response: {title: "caf\u00e9\e[2J\u009b"}}}
+    a.Other:
+      isolation: {}
+      methods: {Get: {}}
+server:
+  trust_priority: true
+  defaults: {concurrency: {limit: 5}}
+"""
+
+
+@pytest.fixture
+def explain(run_in_folder):
+    def lines(name):
+        status, out, err = run_in_folder(f"explain p.yaml {name}", {"p.yaml": POLICY})
+        assert (status, err) == (0, "")
+        return [re.sub(r"  +", " | ", line.strip()) for line in out.splitlines()]
+
+    return lines
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("a.Shop/Get", "timeout | 90s | line 5 | not for streams"),
+        ("a.Shop/Get", "retry.max_attempts | 4 | line 6"),
+        ("a.Shop/Get", "retry.codes | [ABORTED] | line 14"),
+        ("a.Shop/Get", "retry.backoff.initial | 25ms | default"),
+        ("a.Shop/Get", "circuit_breaker | off | line 12"),
+        ("a.Shop/Get", "concurrency.mode | enforce | line 11"),
+        ("a.Shop/Get", "trust_priority | true | line 22"),
+        ("List", "retry | off | line 15 | replaced by hedge"),
+        ("List", "hedge.after | p99 | line 15"),
+        ("List", "circuit_breaker.open_for | 5s | default"),
+        ("List", "circuit_breaker.mode | observe | line 2"),
+        ("Odd", 'fallback.response | {"title": "caf\xe9\\u001b[2J\\x9b"} | line 17'),
+        ("a.Other/Get", "isolation.threads | 10 | default | only for commands"),
+        ("grpc.health.v1.Health/Check", "concurrency.limit | 5 | line 23 | does not apply to this service"),
+        ("a.Shop/Get", "state of retry_budget: shared by Get, List, Odd, and the service's unnamed methods"),
+        ("a.Other/Get", "state of isolation: shared by Get, and the service's unnamed methods"),
+        ("List", "state of circuit_breaker: this method's own"),
+        ("Put", "state of concurrency: this method's own, because its settings are not the service's"),
+        ("a.Other", "state of circuit_breaker: one for each method"),
+        (
+            "a.Shop/Lst",
+            "The file does not name Lst, so it gets the settings of its service; did you mean 'List'?",
+        ),
+        ("Shop/Get", "The file does not name Shop, so it gets the defaults; did you mean 'a.Shop'?"),
+    ],
+)
+def test_a_method_shows_its_values_their_lines_and_its_state(explain, name, line):
+    assert line in explain(name)
+
+
+def test_a_method_that_is_never_repeated_shows_no_budget(explain):
+    assert [line for line in explain("Put") if "retry" in line] == ["retry | off | line 16"]
+
+
+@pytest.mark.parametrize("name", ["/a.Shop/List", "a.Shop.List", "List"])
+def test_a_method_may_be_named_as_other_tools_write_it(explain, name):
+    assert explain(name) == explain("a.Shop/List")
+
+
+def test_without_a_method_every_level_is_shown(explain):
+    titles = [line for line in explain("") if line.startswith(("client: ", "server: "))]
+    assert titles[:4] == [
+        "client: the whole process",
+        "client: defaults",
+        "client: a.Shop",
+        "client: a.Shop/Get",
+    ]
+    assert len(titles) == 11
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("Get", "a method of a.Shop, a.Other"), ("Lst", "did you mean 'List'"), ("a/b/c", "not a name")],
+)
+def test_an_unclear_name_says_why(run_in_folder, name, cause):
+    status, out, err = run_in_folder(f"explain p.yaml {name}", {"p.yaml": POLICY})
+    assert (status, out) == (2, "") and cause in err
+
+
+def test_a_broken_file_gives_its_errors(run_in_folder):
+    status, _, err = run_in_folder("explain p.yaml", {"p.yaml": "version: 2"})
+    assert status == 1 and err.startswith("p.yaml:1:10: ")
+
+
+def test_the_mode_shown_is_the_one_that_the_compiler_uses():
+    for modes in itertools.product(["", "mode: observe,", "mode: enforce,"], repeat=4):
+        file, side, level, breaker = modes
+        text = f"{file.rstrip(',')}\nclient: {{{side} defaults: {{{level} circuit_breaker: {{{breaker}}}}}}}"
+        registry = Node(text).registry
+        shown = {
+            value.key: value.text for value in level_values(registry.policy, registry.policy.client.defaults)
+        }
+        is_observed = Reason.CIRCUIT_OPEN in registry.client_plan(Route("/a.B/C", False)).observed
+        assert shown["circuit_breaker.mode"] == ("observe" if is_observed else "enforce"), modes
