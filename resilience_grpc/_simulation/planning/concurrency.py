@@ -29,6 +29,9 @@ class Use(NamedTuple):
 
 
 Uses = dict[Resource, Use]
+_Bulkheads = dict[
+    Limiter, dict[Call, float]
+]  # Those of a fixed size, with the rate of each call behind them.
 
 
 class _Demand(NamedTuple):
@@ -50,9 +53,10 @@ class Concurrency:
         system = self._system
         unlimited = self._hold_times(situation, {})
         held, waits = unlimited
+        bulkheads = self._bulkheads(situation)
         # A full bulkhead makes its callers quicker, which may empty one above: each round settles a layer.
         for _ in system.methods:
-            before, (held, waits) = waits, self._hold_times(situation, self._capped_waits(situation, waits))
+            before, (held, waits) = waits, self._hold_times(situation, _capped_waits(bulkheads, waits))
             if waits == before:
                 break
 
@@ -117,27 +121,27 @@ class Concurrency:
             wait_for(entry)
         return held, waits
 
-    def _capped_waits(self, situation: Situation, waits: dict[Call, float]) -> dict[Call, float]:
-        """The mean wait for each call behind a full bulkhead, counting those that it refuses at once."""
-        behind: dict[Limiter, list[tuple[Edge, float]]] = defaultdict(list)
+    def _bulkheads(self, situation: Situation) -> _Bulkheads:
+        behind: _Bulkheads = defaultdict(dict)
         for edge in self._system.edges:
             limiter, rate = edge.plan.limiter, self._rate_each(edge, situation)
             if limiter and rate and self._client_limits[edge.call][0].size not in (None, math.inf):
-                behind[limiter].append((edge, rate))
-        caps: dict[Call, float] = {}
-        for limiter, edges in behind.items():
-            needs, total_rate = (
-                sum(rate * waits[edge.call] for edge, rate in edges),
-                sum(rate for _, rate in edges),
-            )
-            if needs > limiter.limit:
-                queued = limiter.settings.max_queue if limiter.settings.max_wait else 0
-                full = limiter.limit + min(queued, total_rate * (limiter.settings.max_wait or 0.0))
-                for edge, _ in edges:
-                    caps[edge.call] = (
-                        full / total_rate if needs == math.inf else waits[edge.call] * full / needs
-                    )
-        return caps
+                behind[limiter][edge.call] = rate
+        return behind
+
+
+def _capped_waits(bulkheads: _Bulkheads, waits: dict[Call, float]) -> dict[Call, float]:
+    """The mean wait for each call behind a full bulkhead, counting those that it refuses at once."""
+    caps: dict[Call, float] = {}
+    for limiter, rates in bulkheads.items():
+        needs = sum(rate * waits[call] for call, rate in rates.items())
+        if needs > limiter.limit:
+            total_rate, settings = sum(rates.values()), limiter.settings
+            # A caller in the bulkhead's queue holds its thread too.
+            full = limiter.limit + min(settings.max_queue, total_rate * (settings.max_wait or 0.0))
+            for call in rates:
+                caps[call] = full / total_rate if needs == math.inf else waits[call] * full / needs
+    return caps
 
 
 def _longest_waits(system: System) -> tuple[dict[Call, float], dict[Method | Traffic, float]]:

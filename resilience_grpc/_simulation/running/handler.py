@@ -42,16 +42,30 @@ class Replica:
 
 
 class Handler:
-    # Class-level defaults, since most handlers never change most of these.
-    _inbound: ServerCall | None = None
-    _ticket: Ticket | None = None
-    _pending: tuple[Pending, ...] = ()
-    _calls_made = _calls_ended = 0
-    _code, _response = OK, FULL
-    _has_thread = _is_over = False
+    __slots__ = (
+        "_calls_ended",
+        "_calls_made",
+        "_code",
+        "_exchange",
+        "_has_thread",
+        "_inbound",
+        "_is_over",
+        "_method",
+        "_pending",
+        "_replica",
+        "_response",
+        "_ticket",
+        "_world",
+    )
 
     def __init__(self, exchange: Exchange, method: Method, replica: Replica, world: Surroundings) -> None:
         self._exchange, self._method, self._replica, self._world = exchange, method, replica, world
+        self._inbound: ServerCall | None = None
+        self._ticket: Ticket | None = None
+        self._pending: tuple[Pending, ...] = ()
+        self._calls_made = self._calls_ended = 0
+        self._code, self._response = OK, FULL
+        self._has_thread = self._is_over = False
 
     def arrive(self) -> None:
         world, exchange = self._world, self._exchange

@@ -1,4 +1,4 @@
-"""How much one run may do. These keep it to minutes, and to under a gigabyte."""
+"""How much one run may do. These keep it to minutes."""
 
 from ..scenario.model import Scenario
 from ..text import amount

@@ -1,3 +1,4 @@
+import gc
 import math
 from collections.abc import Callable
 from contextvars import Context
@@ -12,6 +13,8 @@ from .world import World
 # How long the last requests have to end. One that has not ended by then counts as failed.
 GRACE_SECONDS = 60
 _PROGRESS_STEPS_A_SECOND = 10
+# A run leaves few cycles. At the default threshold, a large one spends a third of its time looking for them.
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 Progress = Callable[[float], object]  # With the share done.
 
@@ -27,8 +30,13 @@ def compare(scenario: Scenario, seed: int, progress: Progress = lambda _: None) 
 def simulate(scenario: Scenario, with_policies: bool, seed: int, progress: Progress = lambda _: None) -> Run:
     """Raises `TooLarge`."""
     check_size(scenario)
-    # An empty context, so that nothing is inherited from a real request.
-    return Context().run(_simulate, scenario, with_policies, seed, progress)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        # An empty context, so that nothing is inherited from a real request.
+        return Context().run(_simulate, scenario, with_policies, seed, progress)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _simulate(scenario: Scenario, with_policies: bool, seed: int, progress: Progress) -> Run:

@@ -24,7 +24,7 @@ class World:
         self.has_library = has_library
         self.handlers = 0
         self._scenario, self._seed = scenario, seed
-        self._attempts = 0
+        self._calls = self._attempts = 0
         self._processes: list[Process] = []
         self._probed: set[Health] = set()
         self._library_chance = self.chance("library")
@@ -47,6 +47,9 @@ class World:
     def call(
         self, caller: Process, method: str, request: int, timeout: float | None, on_end: OnEnd
     ) -> Pending:
+        self._calls += 1  # One that is refused makes no attempt, and must be bounded too.
+        if self._calls > MAX_ATTEMPTS:
+            raise self._too_large(f"{MAX_ATTEMPTS:,} calls", "add timeouts")
         plan = caller.calling(method)
         if not self.has_library:
             return PlainCall(plan, request, timeout, self, on_end)
