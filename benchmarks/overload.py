@@ -20,6 +20,19 @@ SMALL, LARGE = (3, 0.015), (50, 0.25)
 TIMEOUTS = {3: 0.25, 50: 2.0}
 SETTLE, MEASURE = 4, 8
 
+ATTEMPTS, ATTEMPT_TIMEOUT, RETRYING_TIMEOUT = 4, 0.25, 1.0
+RETRYING = f"""
+version: 1
+client:
+  defaults: {{idempotent: true, retry: {{max_attempts: {ATTEMPTS}, attempt_timeout: {ATTEMPT_TIMEOUT}s}}}}
+"""
+STORM = [
+    Phase(4, 0.8 * RATE),
+    Phase(3, 0.8 * RATE, slots=0),
+    Phase(2, 0.8 * RATE, slots=SMALL[0]),
+    Phase(10, 0.8 * RATE),
+]
+
 
 def ours(runtime: str, size: tuple[int, float]) -> Setup:
     return Setup(runtime, *size, policy=SHEDDING)
@@ -29,11 +42,13 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms"
 
 
+def steady_phases(load: float) -> list[Phase]:
+    return [Phase(SETTLE, load * RATE), Phase(MEASURE, load * RATE)]
+
+
 def steady(setup: Setup, load: float, **options: Any) -> tuple[Results, Results]:
     """From a cold start into the full load: the first seconds, and then the steady state."""
-    first, rest = run(
-        setup, [Phase(SETTLE, load * RATE), Phase(MEASURE, load * RATE)], TIMEOUTS[setup.slots], **options
-    )
+    first, rest = run(setup, steady_phases(load), TIMEOUTS[setup.slots], **options)
     return first, rest
 
 
@@ -151,28 +166,25 @@ def cpu_bound(runtimes: list[str]) -> None:
 
 def storm(runtimes: list[str]) -> None:
     header("From 2 s after a 3 s stall", "Attempts for each call", "Served")
-    settings = "idempotent: true, retry: {max_attempts: 4, attempt_timeout: 250ms}"
-    retrying = "{version: 1, client: {defaults: {" + settings + "}}}"
-    phases = [
-        Phase(4, 0.8 * RATE),
-        Phase(3, 0.8 * RATE, slots=0),
-        Phase(2, 0.8 * RATE, slots=3),
-        Phase(10, 0.8 * RATE),
-    ]
     for runtime in runtimes:
         for name, setup in (("plain", Setup(runtime, *SMALL)), ("ours", ours(runtime, SMALL))):
-            attempts = _CountingChannel()
+            after, amplification = with_retries(setup, STORM)
+            row(f"{runtime}, {name}", f"{amplification:.2f}", f"{after.share_served:.1%}")
 
-            def wrap(channel: Any, name: str = name, attempts: Any = attempts) -> Callable[..., Any]:
-                attempts.inner = channel
-                if name == "plain":
-                    return _plain_retries(attempts.unary_unary(METHOD))
-                return Resilience.from_yaml(retrying).intercept_channel(attempts).unary_unary(METHOD)
 
-            after = run(setup, phases, 1.0, wrap=wrap)[-1]
-            start = attempts.sent_at[0] + sum(phase.seconds for phase in phases[:-1])
-            sent = sum(start <= at < start + after.seconds for at in attempts.sent_at)
-            row(f"{runtime}, {name}", f"{sent / len(after.outcomes):.2f}", f"{after.share_served:.1%}")
+def with_retries(setup: Setup, phases: list[Phase]) -> tuple[Results, float]:
+    """The last phase's results and attempts for each call. The client has a policy if the server has."""
+    attempts = _CountingChannel()
+
+    def wrap(channel: Any) -> Callable[..., Any]:
+        attempts.inner = channel
+        if setup.policy is None:
+            return _plain_retries(attempts.unary_unary(METHOD))
+        return Resilience.from_yaml(RETRYING).intercept_channel(attempts).unary_unary(METHOD)
+
+    last = run(setup, phases, RETRYING_TIMEOUT, wrap=wrap)[-1]
+    start = attempts.sent_at[0] + sum(phase.seconds for phase in phases[:-1])
+    return last, sum(start <= at < start + last.seconds for at in attempts.sent_at) / len(last.outcomes)
 
 
 @grpc.aio.Channel.register
@@ -193,12 +205,12 @@ class _CountingChannel:
 
 def _plain_retries(method: Callable[..., Any]) -> Callable[..., Any]:
     async def call(request: bytes, **_: Any) -> Any:
-        for _attempt in range(3):
+        for _attempt in range(ATTEMPTS - 1):
             try:
-                return await method(request, timeout=0.25)
+                return await method(request, timeout=ATTEMPT_TIMEOUT)
             except grpc.aio.AioRpcError:
                 continue
-        return await method(request, timeout=0.25)
+        return await method(request, timeout=ATTEMPT_TIMEOUT)
 
     return call
 
