@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._policy.levels import Level, Side
-from .._policy.loader import METHOD_NAME, SERVICE_NAME, Policy
+from .._policy.loader import METHOD_NAME, SERVICE_NAME, SIDES, Policy
 from .._policy.problems import quote
 from .effective import OFF, Value, level_values, side_values
 from .names import some_of, suggest, suggest_service
 from .rehearsal import ANY_METHOD, Rehearsal, Sharers
 
-_SIDES = ("client", "server")
 _ANY_SERVICE = "*"
 _SHARERS_IN_AN_OVERVIEW = 6
 _WIDEST_ALIGNED_VALUE = 24
@@ -24,7 +23,7 @@ class UnclearName(Exception):
 
 
 def explain_file(policy: Policy) -> Iterator[str]:
-    for name in _SIDES:
+    for name in SIDES:
         side: Side[Any] = getattr(policy, name)
         yield from _block(f"{name}: the whole process", side_values(policy, name))
         methods = _methods_by_service(side)
@@ -39,7 +38,7 @@ def explain_file(policy: Policy) -> Iterator[str]:
 def explain_method(policy: Policy, name: str) -> Iterator[str]:
     service, method = _resolve(policy, name)
     yield from _warning_if_unnamed(policy, service, method)
-    for side_name in _SIDES:
+    for side_name in SIDES:
         side: Side[Any] = getattr(policy, side_name)
         methods = _methods_by_service(side)[service]
         rehearsal = Rehearsal(policy, side_name, service, methods)

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from .collector import collector_paused
 from .contradictions import (
@@ -17,13 +18,14 @@ from .schema import ClientSettings, PolicyFile, ServerSettings
 from .validation import Document
 from .yaml_reader import MAX_BYTES, Mapping, read_yaml
 
+SIDES = ("client", "server")
 SERVICE_NAME = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 METHOD_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    file: PolicyFile
+    file: PolicyFile  # Without the services, which `client` and `server` hold in merged form.
     client: Side[ClientSettings]
     server: Side[ServerSettings]
     written: Mapping
@@ -66,16 +68,20 @@ def load_sound_part(source: str | bytes, problems: Problems) -> tuple[Policy, se
     server = Side("server", data.get("server", Mapping()), ServerSettings)
     report_contradictions(client, client_contradictions, document.faulty, problems)
     report_contradictions(server, server_contradictions, document.faulty, problems)
-    for side in ("client", "server"):
+    for side in SIDES:
         _report_impossible_names(data.get(side, {}).get("services", Mapping()), problems)
     for level in client.methods.values():
         if level.settings.health_check and (place := level.place_of("health_check")):
             problems.add(place, "health_check asks about a whole service; move it to the service")
-    file = PolicyFile.model_validate(data)
+    file = PolicyFile.model_validate(data | {side: _without_services(data.get(side, {})) for side in SIDES})
     if (shedding := file.server.load_shedding) is not None:
         for contradiction in bounds_contradictions(shedding, "load_shedding"):
             problems.add(data["server"].key_places["load_shedding"], contradiction.message)
     return Policy(file, client, server, data), document.faulty
+
+
+def _without_services(side: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in side.items() if key != "services"}
 
 
 def _report_impossible_names(services: Mapping, problems: Problems) -> None:

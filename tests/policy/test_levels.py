@@ -135,7 +135,7 @@ def test_other_spellings_mean_the_same(typed, clean):
 def test_files_as_editors_save_them(tmp_path, encoding, newline):
     file = tmp_path / "policy.yaml"
     file.write_text("# Caf\xe9\nversion: 1\n" + POLICY, encoding=encoding, newline=newline)
-    assert load_file(file).file == load_text("version: 1\n" + POLICY).file
+    assert load_file(file).written == load_text("version: 1\n" + POLICY).written
 
 
 def test_anchors_empty_sections_and_names_that_yaml_would_misread():
