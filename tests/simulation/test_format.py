@@ -116,10 +116,8 @@ Services:
 traffic: {method: " /A/Get", per_second: "100"}
 faults:
 """
-    assert (
-        as_text(make_plan(load(other))).split("scenario.yaml")[0]
-        == (as_text(make_plan(load(pair()))).split("scenario.yaml")[0])
-    )
+    first, second = (as_text(make_plan(load(text, every_call("timeout: 1s")))) for text in (other, pair()))
+    assert first == second
 
 
 def test_a_service_may_have_its_own_policy_beside_the_scenario(load, tmp_path):
