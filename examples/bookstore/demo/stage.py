@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
 from ..launcher.store import Store
-from .traffic import Advance
+from ..launcher.traffic import Advance
 
 # Starts a progress bar, given what it shows and how many visits it counts.
 Step = Callable[[str, int], Advance]

@@ -45,7 +45,7 @@ class ServiceProcess:
 
     def serve(self, settings: Settings) -> str:
         """Returns the address, once it accepts calls."""
-        self._settings = settings
+        self.settings = settings
         return self._ask(settings)
 
     def kill(self) -> None:
@@ -56,7 +56,7 @@ class ServiceProcess:
     def restart(self) -> str:
         """After `kill`. Returns the new address."""
         self._start()
-        return self.serve(self._settings)
+        return self.serve(self.settings)
 
     def freeze(self) -> None:
         self._process.send_signal(signal.SIGSTOP)

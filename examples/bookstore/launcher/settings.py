@@ -15,3 +15,7 @@ class Settings(NamedTuple):
 def silence_logs() -> None:
     for name in ("resilience_grpc", "opentelemetry"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    # grpc.aio logs a traceback whenever a caller goes just as its reply is sent.
+    logging.getLogger("grpc._cython.cygrpc").addFilter(
+        lambda record: "ExecuteBatchError" not in record.getMessage()
+    )

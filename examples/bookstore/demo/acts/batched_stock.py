@@ -3,9 +3,9 @@
 from rich.console import RenderableType
 
 from ...launcher.store import Store
+from ...launcher.traffic import Crowd, serve
 from ..figures import median_time, served
 from ..stage import Figures, Stage, Step
-from ..traffic import Crowd, serve
 
 _PAGES = 100
 

@@ -6,11 +6,11 @@ from rich.console import RenderableType
 
 from ...launcher.shopper import new_order
 from ...launcher.store import Store
+from ...launcher.traffic import Crowd, outcomes, send
 from ...services.checkout import CENTS_PER_POINT
 from ...stubs.bookstore_pb2 import Page
 from ..figures import pages_with, served
 from ..stage import Figures, Stage, Step
-from ..traffic import Crowd, outcomes, send
 
 TITLE = "Recommendations and loyalty go down, for a regular shopper and a new one"
 

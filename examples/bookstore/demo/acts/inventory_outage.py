@@ -3,9 +3,9 @@
 from rich.console import RenderableType
 
 from ...launcher.store import Store
+from ...launcher.traffic import Crowd, serve
 from ..figures import duration, median_time, served
 from ..stage import Figures, Stage, Step
-from ..traffic import Crowd, serve
 
 TITLE = "Inventory goes down, and all three layers above it may make 4 attempts"
 

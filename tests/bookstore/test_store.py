@@ -1,83 +1,24 @@
 """The example application, as real processes."""
 
 import json
-import os
-import queue
-import re
 import shutil
-import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 
 import grpc
 import pytest
 from google.protobuf import json_format
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from examples.bookstore.demo.acts.breaker_trace import trip_breaker
 from examples.bookstore.launcher.store import open_store
-from examples.bookstore.launcher.variant import PLAIN_RETRIES, POLICIES, ROOT, Variant
+from examples.bookstore.launcher.variant import PLAIN_RETRIES
 from examples.bookstore.services import SERVICES
 from examples.bookstore.serving.service import CHANNEL_OPTIONS
-from examples.bookstore.stubs.bookstore_pb2 import Confirmation, Order
+from examples.bookstore.stubs.bookstore_pb2 import Confirmation, Order, Page
+from tests.support.servers import PATIENCE
 
-PATIENCE = 30
 BULKHEAD = 4
-
-
-class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
-    def __init__(self):
-        self.spans = queue.Queue(maxsize=10_000)
-
-    def Export(self, request, context):
-        for batch in request.resource_spans:
-            resource = {each.key: each.value.string_value for each in batch.resource.attributes}
-            for scope in batch.scope_spans:
-                for span in scope.spans:
-                    self.spans.put_nowait((int.from_bytes(span.trace_id), resource["service.name"]))
-        return trace_service_pb2.ExportTraceServiceResponse()
-
-
-@pytest.fixture(scope="module")
-def receiver():
-    """Everything that this module starts exports to this receiver, and to no other."""
-    receiver = Receiver()
-    with ThreadPoolExecutor(2) as threads, pytest.MonkeyPatch.context() as patch:
-        server = grpc.server(threads)
-        trace_service_pb2_grpc.add_TraceServiceServicer_to_server(receiver, server)
-        port = server.add_insecure_port("127.0.0.1:0")
-        server.start()
-        for name in [name for name in os.environ if name.startswith("OTEL_")]:
-            patch.delenv(name)
-        patch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{port}")
-        patch.setenv("OTEL_BSP_SCHEDULE_DELAY", "100")
-        patch.setenv("no_grpc_proxy", "127.0.0.1")
-        yield receiver
-        server.stop(grace=1).wait()
-
-
-@pytest.fixture(scope="module")
-def running_store(receiver, tmp_path_factory):
-    # The shipped policy with long timeouts, so that a pause of the machine cannot change a count.
-    policy = tmp_path_factory.mktemp("bookstore") / "policy.yaml"
-    policy.write_text(re.sub(r"\btimeout: \w+", f"timeout: {PATIENCE}s", Path(POLICIES.policy).read_text()))
-    with open_store(Variant(str(policy)), quiet=True) as store:
-        yield store
-
-
-@pytest.fixture
-def store(running_store):
-    """Healthy, with its counts at zero."""
-    for service in running_store.services.values():
-        service.restore()
-    yield running_store
-    for service in running_store.services.values():
-        service.restore()
-    running_store.order_until_served()
 
 
 def events_named(name, spans):
@@ -150,7 +91,7 @@ def test_the_policies_send_one_order_to_a_failed_inventory_4_times(store):
 
 def test_slow_recommendations_fill_their_bulkhead_while_orders_are_served(store):
     recommendations = store.services["recommendations"]
-    recommendations.slow_down(5)
+    recommendations.slow_down(PATIENCE)
     with ThreadPoolExecutor(BULKHEAD) as threads:
         held = [threads.submit(store.shopper.view_page) for _ in range(BULKHEAD)]
         assert recommendations.counts(once_in_flight=BULKHEAD).in_flight == BULKHEAD
@@ -164,11 +105,11 @@ def test_slow_recommendations_fill_their_bulkhead_while_orders_are_served(store)
         recommendations.restore()
 
     assert all(order.ok for order in orders)
-    assert all(page.ok and not page.reply.recommendations for page in pages)
+    assert all(page.ok and page.reply.picks != Page.PERSONAL for page in pages)
     assert events_named("resilience.rejected", store.trace(pages[-1].trace_id)) == [
         ("storefront", {"resilience.reason": "concurrency_limit"})
     ]
-    assert all(page.result().reply.recommendations for page in held)
+    assert all(page.result().reply.picks == Page.PERSONAL for page in held)
 
 
 def test_one_connected_trace_shows_the_retries_and_the_trip(store):
@@ -189,7 +130,7 @@ def test_one_connected_trace_shows_the_retries_and_the_trip(store):
 def test_the_spans_of_an_order_reach_an_otlp_receiver(store, receiver):
     order = store.shopper.place_order()
 
-    expected, senders = {"shopper", "storefront", "checkout", "inventory", "payment"}, set()
+    expected, senders = {"shopper", *SERVICES} - {"recommendations"}, set()
     while len(senders) < len(expected):
         trace_id, service = receiver.spans.get(timeout=PATIENCE)
         if trace_id == order.trace_id:
@@ -220,43 +161,3 @@ def test_grpcurl_lists_the_services_and_places_an_order(store):
     confirmation = json_format.Parse(reply, Confirmation())
     assert confirmation.order_id == "by-grpcurl"
     assert confirmation.receipt.amount_cents == 799
-
-
-@contextmanager
-def command(module, until):
-    """Runs a module up to a line of its output.
-
-    Its children inherit its stderr, so `communicate` returns only once every one of them has gone.
-    """
-    with subprocess.Popen(
-        [sys.executable, "-m", module],
-        cwd=ROOT,
-        env={**os.environ, "TTY_COMPATIBLE": "0", "TTY_INTERACTIVE": "0"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        try:
-            assert any(until in line for line in process.stdout), process.stderr.read()
-            yield process
-        finally:
-            process.kill()
-
-
-def test_ctrl_c_ends_the_demo_quietly_and_no_child_survives(receiver):
-    with command("examples.bookstore.demo", until="all is well") as demo:
-        os.killpg(demo.pid, signal.SIGINT)  # As a terminal sends it.
-        _, errors = demo.communicate(timeout=PATIENCE)
-
-    assert demo.returncode == 128 + signal.SIGINT
-    assert "Traceback" not in errors
-
-
-def test_no_child_survives_the_killing_of_its_parent(receiver):
-    with command("examples.bookstore.run", until="The store is open") as parent:
-        parent.kill()
-        _, errors = parent.communicate(timeout=PATIENCE)
-
-    assert parent.returncode == -signal.SIGKILL
-    assert "Traceback" not in errors

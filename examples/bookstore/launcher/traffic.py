@@ -5,12 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from ..launcher.shopper import Outcome
+from .shopper import Outcome
 
 Advance = Callable[[], object]
 Visits = list[Future[Outcome]]
 
-_MOST_VISITS = 600
+_MOST_VISITS = 500
 
 
 class Crowd(NamedTuple):

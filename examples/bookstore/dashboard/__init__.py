@@ -1,0 +1,1 @@
+"""The bookstore under changing faults, on the live dashboard."""

@@ -1,0 +1,1 @@
+"""Runs the bookstore under mixed load and every kind of fault, and checks what must always hold."""

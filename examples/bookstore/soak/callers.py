@@ -1,0 +1,143 @@
+"""Threads and tasks that make one call after another, through each way of attaching the library."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import grpc
+
+from ..launcher.event_loop import loop_on_a_thread
+from ..launcher.store import Store
+from ..services import SERVICES
+from ..services.catalog import BESTSELLERS
+from ..services.stock_batches import batcher
+from ..serving.service import CHANNEL_OPTIONS
+from ..stubs import bookstore_pb2_grpc
+from .calls import METHODS, Call
+from .tally import Tally
+
+_THREADS = 12
+_TASKS = 20
+_PAUSE_SECONDS = 0.01  # Or quick refusals during an outage would make up most of the calls.
+_STUCK_AFTER_SECONDS = 20.0
+
+Stubs = dict[str, Any]
+
+
+class Callers:
+    def __init__(self, store: Store, tally: Tally, stack: ExitStack) -> None:
+        self._store, self._tally, self._stack = store, tally, stack
+        self._loop = stack.enter_context(loop_on_a_thread("callers"))
+        self._sync = self._stubs(self._wrapped), self._stubs(self._intercepted)
+        self._aio = asyncio.run_coroutine_threadsafe(self._aio_stubs(), self._loop).result()
+        store.resilience.batcher("stocks")(batcher(self._sync[0]["inventory"]))
+        store.resilience.fallback("bestsellers")(lambda shopper, error: BESTSELLERS)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """On leaving, waits for the last calls. One that is stuck is left behind, and stays in the tally."""
+        enough = threading.Event()
+        threads = [
+            threading.Thread(target=self._call_on_a_thread, args=(self._sync[n % 2], enough), daemon=True)
+            for n in range(_THREADS)
+        ]
+        for thread in threads:
+            thread.start()
+        tasks = [
+            asyncio.run_coroutine_threadsafe(self._call_in_a_task(self._aio[n % 2], enough), self._loop)
+            for n in range(_TASKS)
+        ]
+        try:
+            yield
+        finally:
+            enough.set()
+            give_up_at = time.monotonic() + _STUCK_AFTER_SECONDS
+            for wait in (*(thread.join for thread in threads), *(task.result for task in tasks)):
+                with suppress(TimeoutError):
+                    wait(max(0.0, give_up_at - time.monotonic()))
+
+    def _call_on_a_thread(self, stubs: Stubs, enough: threading.Event) -> None:
+        while not enough.wait(_PAUSE_SECONDS):
+            call = self._tally.next_call()
+            with self._tally.timing(call, _style(call, "sync"), grpc.FutureCancelledError):
+                _make(call, _method(call, stubs))
+
+    async def _call_in_a_task(self, stubs: Stubs, enough: threading.Event) -> None:
+        while not enough.is_set():
+            call = self._tally.next_call()
+            with self._tally.timing(call, _style(call, "aio"), asyncio.CancelledError):
+                task = asyncio.create_task(_make_aio(call, _method(call, stubs)))
+                if call.cancel_after is not None:
+                    self._loop.call_later(call.cancel_after, task.cancel)
+                await task
+            due = time.monotonic() + _PAUSE_SECONDS
+            await asyncio.sleep(_PAUSE_SECONDS)
+            self._tally.longest_stall = max(self._tally.longest_stall, time.monotonic() - due)
+
+    def _stubs(self, connect: Any) -> Stubs:
+        return {
+            name: getattr(bookstore_pb2_grpc, f"{SERVICES[name].servicer.__name__}Stub")(
+                connect(self._store.addresses[name])
+            )
+            for name in {method.service for method in METHODS}
+        }
+
+    async def _aio_stubs(self) -> tuple[Stubs, Stubs]:
+        return self._stubs(self._aio_wrapped), self._stubs(self._aio_intercepted)
+
+    def _wrapped(self, address: str) -> grpc.Channel:
+        return self._store.resilience.intercept_channel(self._channel(address))
+
+    def _intercepted(self, address: str) -> grpc.Channel:
+        return grpc.intercept_channel(self._channel(address), self._store.resilience.client_interceptor())
+
+    def _aio_wrapped(self, address: str) -> grpc.aio.Channel:
+        return self._store.resilience.intercept_channel(self._aio_channel(address, []))
+
+    def _aio_intercepted(self, address: str) -> grpc.aio.Channel:
+        return self._aio_channel(address, self._store.resilience.aio_client_interceptors())
+
+    def _channel(self, address: str) -> grpc.Channel:
+        return self._stack.enter_context(grpc.insecure_channel(address, CHANNEL_OPTIONS))
+
+    def _aio_channel(self, address: str, interceptors: list[Any]) -> grpc.aio.Channel:
+        channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS, interceptors=interceptors)
+        self._stack.callback(lambda: asyncio.run_coroutine_threadsafe(channel.close(), self._loop).result())
+        return channel
+
+
+def _method(call: Call, stubs: Stubs) -> Any:
+    return getattr(stubs[call.method.service], call.method.name)
+
+
+def _style(call: Call, runtime: str) -> str:
+    if call.method.replies_in_a_stream or isinstance(call.request, list):
+        return f"{runtime} stream"
+    return "future" if runtime == "sync" and call.as_future else runtime
+
+
+def _make(call: Call, method: Any) -> None:
+    is_stream = call.method.replies_in_a_stream
+    if not (is_stream or call.as_future):
+        call.start(method)
+        return
+    running = call.start(method if is_stream else method.future)
+    if call.cancel_after is not None:
+        time.sleep(call.cancel_after)
+        running.cancel()
+    if is_stream:
+        list(running)
+    else:
+        running.result()
+
+
+async def _make_aio(call: Call, method: Any) -> None:
+    running = call.start(method)
+    if call.method.replies_in_a_stream:
+        async for _ in running:
+            pass
+    else:
+        await running

@@ -1,0 +1,91 @@
+"""The calls that the soak makes. Each follows from the seed and its number."""
+
+import random
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..services.catalog import BOOKS
+from ..stubs.bookstore_pb2 import BookRequest, ListRequest, Order, PageRequest, Shopper
+
+_TIMEOUTS = (0.02, 0.1, 0.3, 0.3, 1.0, 1.0, 1.0, 1.0)
+
+_BOOK_IDS = (*BOOKS, *BOOKS, *BOOKS, "no-such-book")
+_SHOPPERS = 10
+_CANCELLED_SHARE = 0.1
+_LONGEST_WAIT_TO_CANCEL = 0.03
+_TRACED_SHARE = 0.1
+_CALLS_PER_ORDER_ID = 8  # Close enough together that an order is often repeated while it is still running.
+
+
+def _book(chance: random.Random, number: int) -> BookRequest:
+    return BookRequest(book_id=chance.choice(_BOOK_IDS))
+
+
+def _books(chance: random.Random, number: int) -> list[BookRequest]:
+    return [_book(chance, number) for _ in range(chance.randint(1, 3))]
+
+
+def _shopper(chance: random.Random, number: int) -> Shopper:
+    return Shopper(id=f"shopper-{chance.randrange(_SHOPPERS)}")
+
+
+def _page(chance: random.Random, number: int) -> PageRequest:
+    return PageRequest(book_id=_book(chance, number).book_id, shopper_id=_shopper(chance, number).id)
+
+
+def _order(chance: random.Random, number: int) -> Order:
+    order_id = f"order-{number // _CALLS_PER_ORDER_ID}"
+    book_id = random.Random(order_id).choice(_BOOK_IDS)
+    return Order(id=order_id, book_id=book_id, quantity=1, shopper_id="regular")
+
+
+def _everything(chance: random.Random, number: int) -> ListRequest:
+    return ListRequest()
+
+
+class Method(NamedTuple):
+    service: str
+    name: str
+    request: Callable[[random.Random, int], Any]  # A list is sent as a stream.
+    weight: int
+    replies_in_a_stream: bool = False
+
+
+METHODS = (
+    Method("storefront", "GetPage", _page, 12),
+    Method("storefront", "PlaceOrder", _order, 8),
+    Method("storefront", "ListBooks", _everything, 2, replies_in_a_stream=True),
+    Method("recommendations", "Recommend", _shopper, 33),
+    Method("inventory", "GetStock", _book, 36),
+    Method("inventory", "ListStock", _everything, 3, replies_in_a_stream=True),
+    Method("inventory", "PriceBasket", _books, 3),
+    Method("inventory", "ScanBooks", _books, 3, replies_in_a_stream=True),
+)
+_WEIGHTS = [method.weight for method in METHODS]
+
+
+class Call(NamedTuple):
+    method: Method
+    request: Any
+    timeout: float
+    traceparent: str  # Its trace id follows the request through every service.
+    cancel_after: float | None
+    as_future: bool  # For a sync caller.
+
+    def start(self, multicallable: Callable[..., Any]) -> Any:
+        request = iter(self.request) if isinstance(self.request, list) else self.request
+        return multicallable(request, timeout=self.timeout, metadata=(("traceparent", self.traceparent),))
+
+
+def plan_call(seed: int, number: int) -> Call:
+    chance = random.Random(f"{seed} {number}")
+    [method] = chance.choices(METHODS, _WEIGHTS)
+    is_cancelled, is_traced = chance.random() < _CANCELLED_SHARE, chance.random() < _TRACED_SHARE
+    return Call(
+        method,
+        method.request(chance, number),
+        chance.choice(_TIMEOUTS),
+        f"00-{number + 1:032x}-{1:016x}-{is_traced:02x}",
+        chance.uniform(0, _LONGEST_WAIT_TO_CANCEL) if is_cancelled else None,
+        as_future=is_cancelled or chance.random() < 0.5,
+    )

@@ -1,0 +1,128 @@
+"""Runs the bookstore under mixed load and every kind of fault, and exits with 1 if a check fails."""
+
+import argparse
+import math
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from ..launcher.settings import silence_logs
+from ..launcher.store import Store, open_store
+from ..launcher.variant import Variant
+from ..launcher.vitals import read_vitals
+from ..launcher.witness import read_record
+from ..services import SERVICES
+from . import checks
+from .callers import Callers
+from .checks import Finding, Readings
+from .havoc import Havoc
+from .policy_file import MAX_ATTEMPTS, PolicyFile
+from .tally import Tally
+
+# Killing a process would hide its leaks, so these are killed only in the first quarter.
+_WATCHED = ("storefront", "checkout", "inventory")
+_EXPENDABLE = tuple(name for name in SERVICES if name not in _WATCHED)
+_CALLERS = "callers"
+_SETTLING_SECONDS = 10.0
+_PAUSE_SECONDS = 0.25
+
+
+def main() -> None:
+    arguments = _parse_arguments()
+    silence_logs()
+    print(f"Seed {arguments.seed}, at least {arguments.calls:,} calls", flush=True)
+    findings = soak(arguments.seed, arguments.calls, arguments.slack, arguments.minutes)
+    for finding in findings:
+        print(f"{'ok' if finding.holds else 'BREACH':<7}{finding.subject:<14}{finding.figures}".rstrip())
+    sys.exit(0 if all(finding.holds for finding in findings) else 1)
+
+
+def soak(seed: int, calls: int, slack: float, minutes: float) -> list[Finding]:
+    started_at, tally = time.monotonic(), Tally(seed)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="soak-")))
+        policy, record = PolicyFile(folder / "policy.yaml"), str(folder / "record")
+        store = stack.enter_context(
+            open_store(Variant(str(policy.path)), quiet=True, proxied=True, witness=record)
+        )
+        callers = Callers(store, tally, stack)
+        # A short run has the same faults as a long one, closer together.
+        havoc = Havoc(store, policy, seed, longest_calm=min(4.0, 0.4 + calls / 50_000))
+
+        def run(more_calls: float, victims: Sequence[str], kills_a_round: int) -> None:
+            goal, give_up_at = tally.ended + more_calls, started_at + 60 * minutes
+            havoc.wreak(victims, kills_a_round, lambda: tally.ended >= goal or time.monotonic() > give_up_at)
+            print(f"{time.monotonic() - started_at:5.0f} s {tally.ended:9,} calls", flush=True)
+
+        with callers.calling():
+            run(calls / 4, _WATCHED, kills_a_round=len(_WATCHED))
+            run(calls / 4, _EXPENDABLE, kills_a_round=1)
+        middle = _at_rest(store)
+        with callers.calling():
+            run(calls / 2, _EXPENDABLE, kills_a_round=1)
+        end = _at_rest(store)
+
+        for title, counts in (("Made", tally.styles), ("Ended", tally.outcomes), ("Faults", havoc.done)):
+            print(f"{title}: {_listed(counts)}")
+        return [
+            checks.calls_end(tally, calls),
+            checks.deadlines(tally, slack),
+            checks.attempts(read_record(record), MAX_ATTEMPTS),
+            checks.charges(read_record(record)),
+            checks.permits(middle, end),
+            *checks.flatness(middle, end, (_CALLERS, *_WATCHED)),
+            checks.reloads(end),
+            _recovery(store),
+        ]
+
+
+def _at_rest(store: Store) -> Readings:
+    """Handlers run on after their callers, and the outbox has its points to replay, so this waits a while."""
+    give_up_at = time.monotonic() + _SETTLING_SECONDS
+    while True:
+        time.sleep(_PAUSE_SECONDS)
+        readings = {name: service.vitals() for name, service in store.services.items()}
+        readings[_CALLERS] = read_vitals(store.resilience)
+        if not any(each.permits_out for each in readings.values()) or time.monotonic() > give_up_at:
+            return readings
+
+
+def _recovery(store: Store) -> Finding:
+    """A breaker that had lost its probe would never close."""
+    try:
+        return Finding(
+            "Recovery", True, f"an order was served after {store.order_until_served() * 1000:,.0f} ms"
+        )
+    except TimeoutError as error:
+        return Finding("Recovery", False, str(error))
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m examples.bookstore.soak", description=__doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="chooses the calls and the faults; default %(default)s")
+    add("--calls", type=int, default=200_000, help="the least that the callers make; default %(default)s")
+    add(
+        "--slack",
+        type=float,
+        default=0.5,
+        help="seconds that a call may outlive its deadline; default %(default)s",
+    )
+    add(
+        "--minutes",
+        type=float,
+        default=20,
+        help="stop, and fail, if the calls take longer; default %(default)s",
+    )
+    arguments = parser.parse_args()
+    if not all(0 < value < math.inf for value in (arguments.calls, arguments.slack, arguments.minutes)):
+        parser.error("--calls, --slack and --minutes must be above zero")
+    return arguments

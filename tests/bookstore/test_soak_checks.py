@@ -1,0 +1,92 @@
+"""Each of the soak's checks passes what is right, and fails what is wrong or was never looked at."""
+
+import asyncio
+
+import pytest
+
+from examples.bookstore.launcher.vitals import Vitals
+from examples.bookstore.launcher.witness import Arrival, Charge
+from examples.bookstore.soak import checks
+from examples.bookstore.soak.calls import plan_call
+from examples.bookstore.soak.policy_file import BREAKAGES, CHANGES, PolicyFile
+from examples.bookstore.soak.tally import Tally
+from resilience_grpc import PolicyError, Resilience
+
+AT_REST = Vitals(3, {}, reloads=1, failed_reloads=1, threads=5, tasks=5, objects=5, resident_kib=5)
+
+
+def request(through, unsealed, sealed):
+    above = [Arrival("1", f"/bookstore.{service}/Any", False) for service in through]
+    flags = [False] * unsealed + [True] * sealed
+    return above + [Arrival("1", "/bookstore.Inventory/GetStocks", flag) for flag in flags]
+
+
+@pytest.mark.parametrize(
+    ("through", "bound"), [((), 4), (("Storefront",), 7), (("Storefront", "Checkout"), 10)]
+)
+def test_the_attempt_bound_depends_on_the_path_and_on_lost_replies(through, bound):
+    assert checks.attempts(request(through, 4, bound - 4), 4).holds
+    assert not checks.attempts(request(through, 4, bound - 3), 4).holds
+    assert not checks.attempts(request(through, 5, 0), 4).holds
+
+
+def test_a_second_charge_is_a_breach():
+    assert checks.charges([Charge("a"), Charge("b")]).holds
+    assert not checks.charges([Charge("a"), Charge("b"), Charge("a")]).holds
+
+
+def test_a_permit_out_at_any_rest_is_a_breach():
+    clean, leaky = {"a": AT_REST}, {"a": AT_REST._replace(permits_out={"load shedding": 1})}
+    rests = [(clean, clean), (clean, leaky), (leaky, clean)]
+    assert [checks.permits(*each).holds for each in rests] == [True, False, False]
+
+
+@pytest.mark.parametrize(("vital", "allowed"), checks.ALLOWED_GROWTH.items())
+def test_growth_past_its_allowance_is_a_breach(vital, allowed):
+    def breaches(growth):
+        end = {"a": AT_REST._replace(**{vital: getattr(AT_REST, vital) + growth})}
+        return sum(not finding.holds for finding in checks.flatness({"a": AT_REST}, end, ["a"]))
+
+    assert (breaches(allowed), breaches(allowed + 1)) == (0, 1)
+
+
+def test_a_late_a_stuck_and_a_crashed_call_are_breaches():
+    tally = Tally(seed=1)
+    with tally.timing(tally.next_call()._replace(timeout=3600), "sync", asyncio.CancelledError):
+        assert not checks.calls_end(tally, 0).holds
+    assert checks.calls_end(tally, 1).holds and checks.deadlines(tally, 0.5).holds
+
+    with tally.timing(tally.next_call()._replace(timeout=-1), "sync", asyncio.CancelledError):
+        raise KeyError
+    assert not checks.calls_end(tally, 1).holds and not checks.deadlines(tally, 0.5).holds
+
+
+def test_a_soak_in_which_nothing_happened_proves_nothing():
+    idle = {"a": AT_REST._replace(limits=0, reloads=0)}
+    findings = [
+        checks.calls_end(Tally(1), 1),
+        checks.deadlines(Tally(1), 1),
+        checks.attempts(request((), 1, 0), 4),
+        checks.charges([]),
+        checks.permits(idle),
+        checks.reloads(idle),
+    ]
+    assert [finding.subject for finding in findings if finding.holds] == []
+
+
+def test_the_seed_chooses_the_calls():
+    first, again, other = ([plan_call(seed, number) for number in range(50)] for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_the_good_policies_all_load_and_the_broken_ones_do_not(tmp_path):
+    policy, texts = PolicyFile(tmp_path / "policy.yaml"), set()
+    for change in (None, *CHANGES):
+        policy.write_good(change)
+        Resilience.from_file(policy.path).close()
+        texts.add(policy.path.read_text())
+    assert len(texts) == 1 + len(CHANGES)
+    for text in BREAKAGES:
+        policy.write(text)
+        with pytest.raises(PolicyError):
+            Resilience.from_file(policy.path)
