@@ -27,8 +27,8 @@ class Windowed(AdaptiveLimit):
         self._began = 0.0
 
     def record(self, sample: Sample, in_flight: int, now: float) -> None:
-        self._latencies.append(sample.latency)
-        if len(self._latencies) >= 10 and now - self._began >= sample.latency:
+        self._latencies.append(latency := sample[1])
+        if len(self._latencies) >= 10 and now - self._began >= latency:
             limit = self.update(sum(self._latencies) / len(self._latencies))
             if in_flight * 2 >= self.limit:
                 self._set(limit)

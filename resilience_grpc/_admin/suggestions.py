@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from .._core.compiler import _INFRASTRUCTURE
+from .._core.compiler import INFRASTRUCTURE
 from .._core.routes import Route
 from .._core.states import Series
 from .._mechanisms.statistics import WINDOW_SECONDS
@@ -27,7 +27,7 @@ def suggest_policy(measurements: Sequence[Measurement], headroom: float) -> str:
     notes = list(_preamble(distinct, headroom))
     sides: dict[str, defaultdict[str, list[str]]] = {"client": defaultdict(list), "server": defaultdict(list)}
     for (side, name), targets in sorted(_by_method(distinct).items()):
-        if side not in sides or name.startswith(_INFRASTRUCTURE):
+        if side not in sides or name.startswith(INFRASTRUCTURE):
             continue
         route = Route(name, streaming=False)
         if cause := _why_not(route, targets):

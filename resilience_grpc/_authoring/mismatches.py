@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from .._core.compiler import _INFRASTRUCTURE
+from .._core.compiler import INFRASTRUCTURE
 from .._policy.levels import Level, Side
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, Policy
 from .._policy.problems import Place, printable, quote
@@ -50,7 +50,7 @@ def _strangers(side: Side[Any], services: Services, assumed: Collection[str]) ->
     with_excused_methods = {service for service, _ in excused}
     for service, level in side.services.items():
         is_excused = names_commands(level) or service in with_excused_methods or service in assumed
-        is_known = service in services or service.startswith(_INFRASTRUCTURE)
+        is_known = service in services or service.startswith(INFRASTRUCTURE)
         if not (is_known or is_excused) and SERVICE_NAME.fullmatch(service):
             yield level
     for (service, method), level in side.methods.items():

@@ -38,8 +38,8 @@ class _StreamRequest(AioMethod):
 
 
 # Client libraries, Google's among them, tell the shapes apart with isinstance.
-class _UnaryUnary(_UnaryRequest, grpc.aio.UnaryUnaryMultiCallable):  # type: ignore[type-arg]
-    pass
+class _UnaryUnary(AioMethod, grpc.aio.UnaryUnaryMultiCallable):  # type: ignore[type-arg]
+    __call__ = AioMethod.start_unary
 
 
 class _UnaryStream(_UnaryRequest, grpc.aio.UnaryStreamMultiCallable):  # type: ignore[type-arg]

@@ -7,12 +7,14 @@ from time import monotonic
 from typing import Any
 
 from .._core.client_call import ClientCall
+from .._core.plain_call import PlainCall
 from .._core.plans import ClientPlan
 from .._core.unary_call import UnaryCall
 from .._core.wire import with_header
 from .._runtime.loop_scheduler import LoopScheduler
 from . import aio_call
 from .aio_driver import AioDriver
+from .aio_plain_call import PlainAioCall
 from .aio_port import AioPort, AioPromise
 from .aio_upload import AioUpload, Writes
 from .invocation import (
@@ -21,8 +23,10 @@ from .invocation import (
     UNARY_STREAM,
     UNARY_UNARY,
     Invoke,
+    Raised,
     Requests,
     Shape,
+    after_first,
     frozen_request,
     replay_log,
     same_request,
@@ -46,7 +50,7 @@ class AioMethod(Method):
         self._call_type = _CALL_TYPES[self._shape]
 
     def start(self, request: Any, timeout: float | None, metadata: Any, *options: Any) -> Any:
-        scheduler = LoopScheduler(asyncio.get_event_loop(), self._threads.timers)
+        scheduler = self.scheduler(asyncio.get_event_loop())
         metadata = with_header(metadata, None)
         plan = self.plan()
         if plan.is_indirect:
@@ -73,6 +77,50 @@ class AioMethod(Method):
             driver.when_over(writes.end)
         driver.start()
         return self._call_type(driver, writes)
+
+    def start_unary(
+        self,
+        request: Any,
+        *,
+        timeout: Any = None,
+        metadata: Any = None,
+        credentials: Any = None,
+        wait_for_ready: Any = None,
+        compression: Any = None,
+    ) -> Any:
+        plan = self.plan()
+        if metadata is not None:
+            metadata = with_header(metadata, None)
+        if not plan.is_plain or (metadata and _is_suspect(metadata)):
+            return self.start(request, timeout, metadata, credentials, wait_for_ready, compression)
+        call = PlainCall(plan, timeout, monotonic())
+        arguments = request, metadata, (credentials, wait_for_ready, compression)
+        sent = None
+        if (terms := call.set_out()) is not None:
+            try:
+                handle = self._invoke(
+                    request,
+                    timeout=terms[0],
+                    metadata=metadata if terms[1] is None else with_header(metadata, terms[1]),
+                    credentials=credentials,
+                    wait_for_ready=plan.wait_for_ready if wait_for_ready is None else wait_for_ready,
+                    compression=compression,
+                )
+                return PlainAioCall(call, handle, self, arguments)
+            except BaseException as error:
+                sent = Raised(error)
+        driver = self.driver(call, self.scheduler(asyncio.get_event_loop()), *arguments, sent=sent)
+        driver.start()
+        return aio_call.UnaryUnaryCall(driver)
+
+    def scheduler(self, loop: asyncio.AbstractEventLoop) -> LoopScheduler:
+        return LoopScheduler(loop, self._threads.timers)
+
+    def driver(self, call: ClientCall, scheduler: LoopScheduler, *arguments: Any, sent: Any) -> AioDriver:
+        """For a `PlainCall` that turns out to need one."""
+        request, metadata, options = arguments
+        send = sender(self._invoke, call.plan, same_request(request), metadata, *options)
+        return AioDriver(call, send if sent is None else after_first(sent, send), scheduler)
 
     def _start_indirect(
         self, plan: ClientPlan, request: Any, timeout: float | None, metadata: Any, options: tuple[Any, ...]

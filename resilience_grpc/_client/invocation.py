@@ -32,6 +32,10 @@ LOCAL_FAULTS = frozenset(
 )
 
 
+class Raised(NamedTuple):
+    error: BaseException
+
+
 class Shape(NamedTuple):
     streams_requests: bool
     streams_responses: bool
@@ -79,6 +83,20 @@ def sender(
         )
 
     return send
+
+
+def after_first(first: Any, send: Send) -> Send:
+    """For a `PlainCall` whose first attempt is already sent. `first` is what that returned or `Raised`."""
+    pending = [first]
+
+    def resume(attempt: Attempt) -> Any:
+        if not pending:
+            return send(attempt)
+        if isinstance(pending[0], Raised):
+            raise pending.pop().error
+        return pending.pop()
+
+    return resume
 
 
 def same_request(request: Any) -> Requests:

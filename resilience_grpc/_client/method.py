@@ -26,17 +26,23 @@ class Method:
         self._shape = shape
         self._deserializer = deserializer
         self._prober = prober
+        self._epoch: object = None
         if prober is not None:
             prober.watch(self._route.service)
 
     def plan(self) -> ClientPlan:
-        plan = self._registry.client_plan(self._route)
-        if plan.health is not None:
-            if self._prober is not None:
-                self._prober.watch(self._route.service)
-            else:
-                plan.observer.warn("%r gets no health check from a standard interceptor", self._route.service)
-        return plan
+        if self._epoch is not (epoch := self._registry.epoch):
+            self._plan, self._epoch = self._registry.client_plan(self._route), epoch
+            if self._plan.health is not None:
+                self._start_probing()
+        return self._plan
+
+    def _start_probing(self) -> None:
+        service = self._route.service
+        if self._prober is not None:
+            self._prober.watch(service)
+        else:
+            self._registry.observer.warn("%r gets no health check from a standard interceptor", service)
 
     def _question(
         self, plan: ClientPlan, request: Any, metadata: Any, credentials: Any, is_left: bool

@@ -1,16 +1,30 @@
 """A sync channel with policies applied."""
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, Self
 
 import grpc
 
+from .._core.plain_call import PlainCall
 from .._core.plans import ClientPlan
 from .._core.request import current_request
+from .._core.wire import with_header
 from .errors import SyncCancelled
-from .invocation import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment
+from .invocation import (
+    STREAM_STREAM,
+    STREAM_UNARY,
+    UNARY_STREAM,
+    UNARY_UNARY,
+    Attachment,
+    Raised,
+    after_first,
+    same_request,
+    sender,
+)
 from .method import deserializer_in
 from .probers import SyncProber
+from .sync_blocking import run_blocking
 from .sync_method import SyncMethod
 
 
@@ -56,7 +70,7 @@ class _UnaryUnary(_MultiCallable, grpc.UnaryUnaryMultiCallable):  # type: ignore
         wait_for_ready: Any = None,
         compression: Any = None,
     ) -> Any:
-        return self._wait(False, request, timeout, metadata, credentials, wait_for_ready, compression)
+        return self._wait_plainly(False, request, timeout, metadata, credentials, wait_for_ready, compression)
 
     def with_call(
         self,
@@ -67,10 +81,50 @@ class _UnaryUnary(_MultiCallable, grpc.UnaryUnaryMultiCallable):  # type: ignore
         wait_for_ready: Any = None,
         compression: Any = None,
     ) -> Any:
-        return self._wait(True, request, timeout, metadata, credentials, wait_for_ready, compression)
+        return self._wait_plainly(True, request, timeout, metadata, credentials, wait_for_ready, compression)
 
     def future(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         return self.start(self._inner.future, request, *_options(*args, **kwargs))
+
+    def _wait_plainly(
+        self,
+        with_call: bool,
+        request: Any,
+        timeout: Any,
+        metadata: Any,
+        credentials: Any,
+        wait_for_ready: Any,
+        compression: Any,
+    ) -> Any:
+        plan = self.plan()
+        if not plan.is_plain:
+            return self._wait(with_call, request, timeout, metadata, credentials, wait_for_ready, compression)
+        if metadata is not None:
+            metadata = with_header(metadata, None)
+        call = PlainCall(plan, timeout, monotonic())
+        has_call = with_call or call.request is not None
+        invoke = self._inner.with_call if has_call else self._inner
+        if (terms := call.set_out()) is not None:
+            try:
+                first = invoke(
+                    request,
+                    timeout=terms[0],
+                    metadata=metadata if terms[1] is None else with_header(metadata, terms[1]),
+                    credentials=credentials,
+                    wait_for_ready=plan.wait_for_ready if wait_for_ready is None else wait_for_ready,
+                    compression=compression,
+                )
+                if not (call.request is not None and first[1].trailing_metadata()) and call.succeed(
+                    monotonic()
+                ):
+                    return first if has_call is with_call else first[0]
+            except BaseException as error:
+                first = Raised(error)
+        send = sender(invoke, plan, same_request(request), metadata, credentials, wait_for_ready, compression)
+        if terms is not None:
+            send, first = after_first(first, send), None
+        result = run_blocking(call, send, has_call)
+        return result if has_call is with_call else result[0]
 
 
 class _UnaryStream(_MultiCallable, grpc.UnaryStreamMultiCallable):  # type: ignore[type-arg]

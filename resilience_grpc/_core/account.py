@@ -12,10 +12,11 @@ from .._policy.values import Priority
 from .events import Attributes, CallRecord, counted
 from .journal import Journal
 from .plans import ClientPlan
-from .request import FOREVER, chosen_priority, current_request
+from .request import FOREVER, Request, chosen_priority, current_request
 
 # Looking a member up on its enum is slow enough to show on a healthy call.
 OK, SUCCEEDED, NORMAL = StatusCode.OK, Outcome.SUCCESS, Priority.NORMAL
+_NEVER = math.inf
 _LAST_WITH_LATENCY = Outcome.TIMEOUT
 
 
@@ -36,31 +37,30 @@ class Account:
     code = StatusCode.CANCELLED
     outcome = Outcome.CANCELLED
     attempts_made = 0
-    count = 1
-    is_sealed = False
-    priority = NORMAL
     # Set by a driver that can act on the request's cancellation.
     interrupt: Callable[[], object] | None = None
     # It works for other calls, which are counted in its place.
     is_shared = False
     _count_is_unknown = False
     _gave_up = False
-    _imposed_deadline = math.inf
 
     def __init__(self, plan: ClientPlan, timeout: float | None, now: float) -> None:
         self.plan = plan
         self.started_at = now
         self.request = request = current_request.get()
+        imposed = _NEVER
         if timeout is not None and not timeout >= FOREVER:
-            self._imposed_deadline = now + timeout if timeout > 0 else now
-        if request is not None:
-            if request.deadline < self._imposed_deadline:
-                self._imposed_deadline = request.deadline
+            imposed = now + timeout if timeout > 0 else now
+        if request is None:
+            self.count, self.is_sealed, self.priority = 1, False, NORMAL
+        else:
             self.count, self.is_sealed, self.priority = request.attempt, request.sealed, request.priority
             request.calls.add(self)
+            if request.deadline < imposed:
+                imposed = request.deadline
         if (priority := chosen_priority.get()) is not None:
             self.priority = priority
-        allowed, imposed = now + plan.timeout, self._imposed_deadline
+        allowed, self._imposed_deadline = now + plan.timeout, imposed
         self.deadline = allowed if allowed < imposed else imposed
 
     @property
@@ -83,12 +83,9 @@ class Account:
 
     def report(self, now: float) -> None:
         """Call exactly once. A journal, if there is one, is then ready to publish."""
-        plan, request, outcome = self.plan, self.request, self.outcome
-        if request is not None:
-            gave_up = self._gave_up and self.code is not OK
-            if self.count > 1 or self._count_is_unknown or gave_up:
-                request.report(self.count, self._count_is_unknown, gave_up)
-            request.calls.discard(self)
+        plan, outcome = self.plan, self.outcome
+        if self.request is not None:
+            self._leave_request(self.request)
         self.interrupt = None
 
         if self.is_shared:
@@ -117,6 +114,13 @@ class Account:
                     self.context,
                 )
             )
+
+    def _leave_request(self, request: Request) -> None:
+        gave_up = self._gave_up and self.code is not OK
+        if self.count > 1 or self._count_is_unknown or gave_up:
+            request.report(self.count, self._count_is_unknown, gave_up)
+        request.calls.discard(self)
+        self.interrupt = None
 
     def _journal(self) -> Journal:
         if self.journal is None:

@@ -11,35 +11,36 @@ from .events import Event
 from .plans import ServerPlan
 from .refusals import Reason, Refusal
 
+_NEVER = math.inf
+_LIMITED, _OVERLOADED = Reason.CONCURRENCY_LIMIT, Reason.OVERLOAD
+
 
 class Admission:
-    refusal: Refusal | None = None
-    is_admitted = False
-    _events: tuple[Event, ...] = ()
     _retry_after: float | None = None
-    _waiting: tuple[Permits[Any], Ticket] | None = None
-    _has_waited = False
-    _was_given_up = False
 
     def __init__(
         self, plan: ServerPlan, priority: Priority, stated_timeout: float | None, now: float
     ) -> None:
         self.plan = plan
+        self.refusal: Refusal | None = None
+        self.is_admitted = self._has_waited = self._was_given_up = False
         self._priority = priority
         self._arrived_at = self._admitted_at = now
         # grpcio shows the real deadline only to the handler. Until then there is the caller's word.
-        self._stated_deadline = math.inf if stated_timeout is None else now + stated_timeout
+        self._stated_deadline = _NEVER if stated_timeout is None else now + stated_timeout
         self._held: dict[Permits[Any], int] = {}  # With the calls in flight when each was taken.
+        self._waiting: tuple[Permits[Any], Ticket] | None = None
+        self._events: tuple[Event, ...] = ()
 
     def screen(self, now: float) -> None:
         plan = self.plan
         if plan.limiter is not None and plan.limiter.refuses():
-            self._refuse(Reason.CONCURRENCY_LIMIT, now)
+            self._refuse(_LIMITED, now)
         if plan.rate_limiter is not None and self.refusal is None and (wait := plan.rate_limiter.take(now)):
             self._refuse(Reason.RATE_LIMIT, now)
             self._retry_after = wait if self.refusal else None
         if plan.shedder is not None and self.refusal is None and plan.shedder.refuses(self._priority, now):
-            self._refuse(Reason.OVERLOAD, now)
+            self._refuse(_OVERLOADED, now)
 
     def admit(self, now: float) -> Ticket | None:
         """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`."""
@@ -48,10 +49,11 @@ class Admission:
             (permits, ticket), self._waiting = self._waiting, None
             self._take(permits, permits.redeem(ticket, now), now)
         if limiter is not None and self._still_needs(limiter):
-            self._take(limiter, limiter.acquire(self._time_to_spare(Reason.CONCURRENCY_LIMIT, now)), now)
+            self._take(limiter, limiter.acquire(self._time_to_spare(_LIMITED, now)), now)
         if shedder is not None and self._still_needs(shedder):
-            time_to_spare = self._time_to_spare(Reason.OVERLOAD, now)
-            self._take(shedder, shedder.acquire(self._priority, time_to_spare, now), now)
+            self._take(
+                shedder, shedder.acquire(self._priority, self._time_to_spare(_OVERLOADED, now), now), now
+            )
         if self._waiting is not None:
             return self._waiting[1]
         if self._has_waited:
@@ -70,7 +72,7 @@ class Admission:
         if answer is True:
             self._held[permits] = permits.in_flight
         elif answer is False:
-            self._refuse(Reason.OVERLOAD if permits is self.plan.shedder else Reason.CONCURRENCY_LIMIT, now)
+            self._refuse(_OVERLOADED if permits is self.plan.shedder else _LIMITED, now)
         else:
             self._waiting = (permits, answer)
             self._has_waited = True
@@ -78,11 +80,12 @@ class Admission:
     def _time_needed(self) -> float:
         plan = self.plan
         # A call that never queued is not second-guessed: its caller may know that it will be quick.
-        usual = plan.shedder.baseline(plan.method) if plan.shedder is not None and self._has_waited else 0.0
-        return max(plan.min_time_remaining, usual)
+        if not self._has_waited or plan.shedder is None:
+            return plan.min_time_remaining
+        return max(plan.min_time_remaining, plan.shedder.baseline(plan.method))
 
     def _time_to_spare(self, limit: Reason, now: float) -> float:
-        if limit in self.plan.observed:
+        if self.plan.observed and limit in self.plan.observed:
             return 0.0  # A limit that is only observed may not delay a call either.
         return self._stated_deadline - now - self.plan.min_time_remaining
 
@@ -119,7 +122,7 @@ class Admission:
             or self.refusal is not None
         ):
             return None
-        return Sample(self.plan.method, now - self._admitted_at, concurrency, succeeded, was_late)
+        return self.plan.method, now - self._admitted_at, concurrency, succeeded, was_late
 
     def _refuse(self, reason: Reason, now: float) -> None:
         name = "would_reject" if reason in self.plan.observed else "rejected"

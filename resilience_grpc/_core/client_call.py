@@ -17,7 +17,6 @@ from grpc import StatusCode
 
 from .._mechanisms.backoff import full_jitter
 from .._mechanisms.breaker import Verdict
-from .._mechanisms.latency_gauge import Sample
 from .._mechanisms.latency_tracker import LatencyTracker
 from .._mechanisms.statistics import Outcome
 from .._mechanisms.ticket import Ticket
@@ -31,6 +30,7 @@ from .wire import STOP, Trailer, format_header, read_trailer
 # A server may not park its caller for longer than this. Asked to, the caller stops retrying.
 _LONGEST_PUSHBACK = 60.0
 _HEALTHY = Verdict.SUCCESS
+_NEVER = math.inf
 
 
 class ClientCall(Gates):
@@ -125,21 +125,26 @@ class ClientCall(Gates):
                 self.note("hedge", now, {"attempt": self.count})
         elif plan.budget is not None:
             plan.budget.deposit(now)
-        self.attempts_made += 1
+        return self._new_attempt(now)
 
-        seconds = self.deadline - now
-        if plan.attempt_timeout < seconds:
-            seconds = plan.attempt_timeout
-        timeout = None if seconds == math.inf else seconds
-        header = None
-        if self.request is not None or self.count > 1 or self.priority is not NORMAL:
-            header = format_header(
-                self.count, self._count_is_unknown or self.is_sealed, timeout, self.priority
-            )
-        attempt = Attempt(now, timeout, header, self._permit, plan.limiter if self._has_slot else None)
+    def _new_attempt(self, now: float) -> Attempt:
+        attempt = Attempt(now, *self._terms(now), self._permit, self.plan.limiter if self._has_slot else None)
         self._permit, self._has_slot = None, False
+        self.attempts_made += 1
         self.running += (attempt,)
         return attempt
+
+    def _terms(self, now: float) -> tuple[float | None, str | None]:
+        """The timeout and header of an attempt that starts now."""
+        seconds = self.deadline - now
+        if self.plan.attempt_timeout < seconds:
+            seconds = self.plan.attempt_timeout
+        timeout = None if seconds == _NEVER else seconds
+        if self.request is None and self.count == 1 and self.priority is NORMAL:
+            return timeout, None
+        return timeout, format_header(
+            self.count, self._count_is_unknown or self.is_sealed, timeout, self.priority
+        )
 
     def _finish_failed(self, attempt: Attempt, reply: Reply, now: float, replayable: bool) -> float | None:
         plan, trailer = self.plan, read_trailer(reply.trailers)
@@ -264,7 +269,7 @@ class ClientCall(Gates):
             sample = None
             if limiter.adaptive is not None and code is not None and not self.plan.streaming:
                 latency, was_late = now - attempt.started_at, code is StatusCode.DEADLINE_EXCEEDED
-                sample = Sample(self.plan.method, latency, attempt.concurrency, code is OK, was_late)
+                sample = self.plan.method, latency, attempt.concurrency, code is OK, was_late
             limiter.release(now, sample)
         if attempt.permit is not None:
             self._settle(attempt.permit, verdict, now)

@@ -26,9 +26,11 @@ from .routes import Route
 from .states import Series, StateKey, States
 
 # Refusing these makes an orchestrator restart a server that is only busy, and blinds its operator.
-_INFRASTRUCTURE = ("grpc.health.", "grpc.reflection.", "grpc.channelz.", "resilience_grpc.admin.")
+INFRASTRUCTURE = ("grpc.health.", "grpc.reflection.", "grpc.channelz.", "resilience_grpc.admin.")
 # How long a command with no deadline may wait in its pool's queue.
 _LONGEST_WAIT = 86400.0
+
+_NONE_OBSERVED: frozenset[Reason] = frozenset()
 
 _T = TypeVar("_T")
 
@@ -82,11 +84,23 @@ class Compiler:
             functions=self.functions,
         )
         plan = self._with_further_attempts(plan, level, route)
-        return plan if route.streaming else self._with_other_answers(plan, settings)
+        if route.streaming:
+            return plan
+        plan = self._with_other_answers(plan, settings)
+        is_adaptive = plan.limiter is not None and plan.limiter.adaptive is not None
+        extras = (
+            plan.is_indirect,
+            settings.hedge,
+            plan.health,
+            plan.throttler,
+            plan.rate_limiter,
+            is_adaptive,
+        )
+        return replace(plan, is_plain=not any(extras))
 
     def health_check(self, service: str) -> HealthCheck | None:
         settings = self.policy.client.level_for(service, "").settings.health_check
-        return None if service.startswith(_INFRASTRUCTURE) else settings
+        return None if service.startswith(INFRASTRUCTURE) else settings
 
     def health(self, target: str | None, service: str) -> Health | None:
         if (settings := self.health_check(service)) is None:
@@ -96,7 +110,7 @@ class Compiler:
     def server(self, route: Route) -> ServerPlan:
         level = self.policy.server.level_for(route.service, route.method)
         settings, server = level.settings, self.policy.file.server
-        is_infrastructure = route.service.startswith(_INFRASTRUCTURE)
+        is_infrastructure = route.service.startswith(INFRASTRUCTURE)
 
         def applies(key: str) -> bool:
             return not (is_infrastructure and level.comes_from_defaults(key))
@@ -134,7 +148,7 @@ class Compiler:
     def _observed(self, refusers: dict[Reason, Any], level_mode: str | None) -> frozenset[Reason]:
         otherwise = level_mode or self.policy.file.mode
         modes = {reason: (settings and settings.mode) or otherwise for reason, settings in refusers.items()}
-        return frozenset(reason for reason, mode in modes.items() if mode == "observe")
+        return frozenset(reason for reason, mode in modes.items() if mode == "observe") or _NONE_OBSERVED
 
     def _mechanism(
         self, level: Level[Any], route: Route, name: str, create: Callable[..., _T], *arguments: Any

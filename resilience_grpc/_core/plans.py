@@ -59,6 +59,7 @@ class ClientPlan:
     limiter: Limiter | None
     is_isolated: bool  # A command with a pool, for which the limiter stands.
 
+    is_plain: bool = False  # A first attempt that succeeds concerns only the breaker, budget and limit.
     is_indirect: bool = False  # It has a fallback, or may share its work.
     fallback: Fallback | None = None
     handler_limiter: Limiter | None = None

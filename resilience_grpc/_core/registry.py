@@ -47,6 +47,7 @@ class Registry:
         self._client_plans: OrderedDict[Route, ClientPlan] = OrderedDict()
         self._server_plans: OrderedDict[Route, ServerPlan] = OrderedDict()
         self._compiler = replace(self._compiler, states=States(self.policy.file.client))
+        self.epoch = object()  # A plan may be kept for as long as this is the same.
 
     def client_plan(self, route: Route) -> ClientPlan:
         return self._client_plans.get(route) or self._add(self._client_plans, route, Compiler.client)
@@ -71,6 +72,7 @@ class Registry:
             server = {route: compiler.server(route) for route in list(self._server_plans)}
             self._client_plans.update(client)
             self._server_plans.update(server)
+            self.epoch = object()
             self.reloads += 1
             self.policy_error = None
 
@@ -103,4 +105,5 @@ class Registry:
                 plans[route] = build(self._compiler, route)
                 if len(plans) > MAX_PLANS:
                     plans.popitem(last=False)
+                    self.epoch = object()
             return plans[route]

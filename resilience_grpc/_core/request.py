@@ -1,7 +1,6 @@
 """What a handler's calls inherit from its request, and what they report back to it."""
 
 import math
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Protocol
@@ -24,7 +23,6 @@ class Request:
         "_count_is_unknown",
         "_gave_up",
         "_highest",
-        "_lock",
         "_received",
         "attempt",
         "calls",
@@ -42,17 +40,18 @@ class Request:
         self.cancelled = False
         self.calls: set[Interruptible] = set()
         self._count_is_unknown = self._gave_up = False
-        self._lock = threading.Lock()
 
     def report(self, count: int, count_is_unknown: bool, gave_up: bool) -> None:
-        with self._lock:
-            self._highest = max(self._highest, count)
-            self._count_is_unknown |= count_is_unknown
-            self._gave_up |= gave_up
+        if count > self._highest:
+            self._highest = count
+        if count_is_unknown:
+            self._count_is_unknown = True
+        if gave_up:
+            self._gave_up = True
 
     def trailer(self, failed: bool) -> Trailer | None:
         # A call that outlives the handler may go on retrying where the caller cannot count it.
-        unknown = bool(self.calls) or self._count_is_unknown
+        unknown = True if self.calls else self._count_is_unknown
         if not (failed or unknown or self._highest != self._received):
             return None
         return Trailer(self._highest, unknown, None, STOP if failed and self._gave_up else None)

@@ -34,16 +34,12 @@ _NEARLY_ALL = 0.9
 
 
 class ServerCall(Admission):
-    has_started = False
-    _finished = False
-    _abandoned = False
-    _on_a_thread = False
-
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
-        header = read_header(metadata)
-        priority = _priority(plan, header.priority)
-        super().__init__(plan, priority, header.timeout, now)
-        self.request = Request(header.attempt, header.sealed, priority)
+        attempt, sealed, timeout, asked = read_header(metadata)
+        priority = plan.priority if asked is None else _granted(asked, plan)
+        Admission.__init__(self, plan, priority, timeout, now)
+        self.request = Request(attempt, sealed, priority)
+        self.has_started = self._finished = self._abandoned = self._on_a_thread = False
         self._metadata = metadata
         self._lock = threading.Lock()
 
@@ -57,8 +53,9 @@ class ServerCall(Admission):
                 self._refuse(Reason.DEADLINE, now)
             self._stated_deadline = now + time_remaining
             # What is kept back lets a timeout further down return as a reply, with its trailers.
-            margin = max(time_remaining * plan.margin.share, plan.margin.seconds)
-            passed_on = min(passed_on, time_remaining - margin)
+            margin = time_remaining * plan.margin.share
+            left = time_remaining - (margin if margin > plan.margin.seconds else plan.margin.seconds)
+            passed_on = left if left < passed_on else passed_on
         self.request.deadline = now + passed_on
         if plan.streaming:
             self._leave_shedder(now)
@@ -80,15 +77,14 @@ class ServerCall(Admission):
 
     def enter_thread(self) -> bool:
         """Marks work that the end of the RPC cannot stop. False if the RPC has already ended."""
-        with self._lock:
-            self._on_a_thread = not self._abandoned
-            return self._on_a_thread
+        # Each side sets its flag before it reads the other's, so at least one of them finishes the call.
+        self._on_a_thread = True
+        return not self._abandoned
 
     def leave_thread(self, now: float) -> None:
-        with self._lock:
-            self._on_a_thread = False
-            abandoned = self._abandoned
-        if abandoned:
+        """Follows every `enter_thread`, whatever that returned."""
+        self._on_a_thread = False
+        if self._abandoned:
             self.finish(now, StatusCode.CANCELLED)
 
     def abandon(self, now: float) -> None:
@@ -127,7 +123,5 @@ class ServerCall(Admission):
         return outcome_of(Reply(code), self.refusal is not None, FAILURE_CODES)
 
 
-def _priority(plan: ServerPlan, asked: Priority | None) -> Priority:
-    if asked is None:
-        return plan.priority
+def _granted(asked: Priority, plan: ServerPlan) -> Priority:
     return asked if plan.trusts_priority else min(asked, plan.priority)

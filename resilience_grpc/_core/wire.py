@@ -15,6 +15,7 @@ STOP = -1.0
 Metadata = Iterable[Any]
 Pairs = tuple[tuple[str, Any], ...]
 
+_NORMAL = Priority.NORMAL
 _MAX_LENGTH = 1024
 _MAX_DIGITS = 9
 # What each of these says on a request that is not a retry.
@@ -46,7 +47,7 @@ def format_header(attempt: int, sealed: bool, timeout: float | None, priority: P
     value = f"attempt={attempt},sealed=1" if sealed else f"attempt={attempt}"
     if timeout is not None:
         value += f",timeout_ms={int(timeout * 1000)}"
-    if priority is not Priority.NORMAL:
+    if priority is not _NORMAL:
         value += f",priority={priority.name.lower()}"
     return value
 

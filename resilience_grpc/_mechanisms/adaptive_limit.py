@@ -30,6 +30,7 @@ _BACKLOG_NOISE = 8
 _FEWEST_SAMPLES = 10
 _MOST_SAMPLES = 100
 _MOST_PROBE_SAMPLES = 40
+_CALM_READING_SECONDS = 0.02  # A reading costs as much as several quick calls' bookkeeping.
 _PRECISION = 0.05
 _PROBE_PRECISION = 0.08
 
@@ -62,7 +63,7 @@ class AdaptiveLimit:
         self._lowest, self._highest = lowest, highest
         self._probe: _Probe | None = None
         self._samples_to_skip = 0
-        self._cut_at = -math.inf
+        self._cut_at = self._read_at = -math.inf
         self._next_reading_at = _FEWEST_SAMPLES // 2
         self._probed_at = -math.inf
         self._windows_since_probe = _PROBE_EVERY_WINDOWS
@@ -85,11 +86,14 @@ class AdaptiveLimit:
             self.held_back = 0
             return
         gauge = self.gauge
-        if self._probe is not None and now - sample.latency < self._cut_at:
+        _, latency, _, _, was_late = sample
+        if self._probe is not None and now - latency < self._cut_at:
             return
         if not gauge.add(sample) or gauge.count < self._next_reading_at:
             return
-        reading = gauge.read()
+        if now < self._read_at + _CALM_READING_SECONDS and not (self.held_back or was_late):
+            return
+        reading, self._read_at = gauge.read(), now
         if not self._is_conclusive(reading):
             self._next_reading_at = gauge.count + max(_FEWEST_SAMPLES, gauge.count // 4)
             return

@@ -58,7 +58,7 @@ class Breaker:
         self._lock = threading.Lock()
         self._generation = 0
         # Shared by all calls while fully closed, so that admitting a healthy call takes no lock.
-        self._free_pass: Permit | None = Permit(0)
+        self.free_pass: Permit | None = Permit(0)
         self._window = RollingWindow(settings.window)
         self._failures_in_a_row = 0
         self._changed_at = 0.0
@@ -89,7 +89,7 @@ class Breaker:
             return transition
 
     def admit(self, now: float) -> Permit | None:
-        if (permit := self._free_pass) is not None:
+        if (permit := self.free_pass) is not None:
             return permit
         with self._lock:
             if self.state is State.CLOSED:
@@ -106,6 +106,14 @@ class Breaker:
 
     def will_refuse_at(self, when: float) -> bool:
         return self.state is State.OPEN and when < self._open_until
+
+    def settle_if_calm(self, permit: Permit, now: float) -> bool:
+        """Counts a success with no lock, unless there are failures about that make it matter."""
+        window = self._window
+        if permit is not self.free_pass or window.marked or self._failures_in_a_row:
+            return False
+        window.add(now, 1, 0)
+        return True
 
     def settle(self, permit: Permit, verdict: Verdict, now: float) -> Transition | None:
         with self._lock:
@@ -128,7 +136,7 @@ class Breaker:
         ramp_for = self.settings.ramp_for
         if ramp_for is None or now >= self._changed_at + ramp_for:
             self._recover_fully()
-            return self._free_pass
+            return self.free_pass
         share = _RAMP_START + (1 - _RAMP_START) * (now - self._changed_at) / ramp_for
         return Permit(self._generation) if self._random() < share else None
 
@@ -172,7 +180,7 @@ class Breaker:
         return self._change(State.OPEN, cause, now)._replace(open_for=pause)
 
     def _change(self, state: State, cause: str, now: float) -> Transition:
-        self._free_pass = None
+        self.free_pass = None
         self.state = state
         self._generation += 1
         self._changed_at = now
@@ -183,4 +191,4 @@ class Breaker:
 
     def _recover_fully(self) -> None:
         self._longest_pause = 0.0
-        self._free_pass = Permit(self._generation)
+        self.free_pass = Permit(self._generation)

@@ -22,8 +22,7 @@ class Budget:
             self._window = self._window.resized(settings.window)
 
     def deposit(self, now: float) -> None:
-        with self._lock:
-            self._window.add(now, 1, 0)
+        self._window.add(now, 1, 0)
 
     def withdraw(self, now: float) -> bool:
         with self._lock:

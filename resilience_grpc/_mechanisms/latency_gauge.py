@@ -9,12 +9,9 @@ _LATE_SLOWDOWN = 2
 _SHORTEST_LATENCY = 1e-6
 
 
-class Sample(NamedTuple):
-    method: str
-    latency: float
-    concurrency: int  # Calls in flight when this one was admitted, itself included.
-    succeeded: bool = True
-    was_late: bool = False  # Its caller had stopped waiting.
+# A plain tuple, since every call makes one: its method; its latency; the calls in flight when it was
+# admitted, itself included; whether it succeeded; whether its caller had stopped waiting.
+Sample = tuple[str, float, int, bool, bool]
 
 
 class Reading(NamedTuple):
@@ -71,9 +68,11 @@ class LatencyGauge:
         sums[2] += latency * latency
         self.count += 1
         # A call that was late at the usual speed had too little time, which is no fault of the limit.
-        self._late += was_late and latency > _LATE_SLOWDOWN * self.baseline(method)
+        if was_late and latency > _LATE_SLOWDOWN * self.baseline(method):
+            self._late += 1
         self._concurrency += concurrency
-        self._peak = max(self._peak, concurrency)
+        if concurrency > self._peak:
+            self._peak = concurrency
         return True
 
     def read(self) -> Reading:

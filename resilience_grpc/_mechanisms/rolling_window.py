@@ -1,18 +1,22 @@
 import math
+import threading
 
 _BUCKETS = 10
 
 
 class RollingWindow:
-    """Two counts over the recent past: `total`, and `marked` (failures, retries). Not thread-safe."""
+    """Two counts over the recent past: `total`, and `marked` (failures, retries).
+
+    Adding takes no lock. An owner that acts on the counts holds its own.
+    """
 
     __slots__ = (
         "_bucket",
         "_bucket_ends",
+        "_lock",
         "_marked",
         "_slot",
         "_totals",
-        "_width",
         "length",
         "marked",
         "total",
@@ -20,7 +24,7 @@ class RollingWindow:
 
     def __init__(self, length: float) -> None:
         self.length = length
-        self._width = length / _BUCKETS
+        self._lock = threading.Lock()
         self._totals = [0] * _BUCKETS
         self._marked = [0] * _BUCKETS
         self._bucket = self._slot = 0
@@ -44,11 +48,13 @@ class RollingWindow:
         self.add(now, 0, 0)
 
     def _roll(self, now: float) -> None:
-        bucket = math.floor(now / self._width)
-        for passed in range(max(self._bucket + 1, bucket - _BUCKETS + 1), bucket + 1):
-            slot = passed % _BUCKETS
-            self.total -= self._totals[slot]
-            self.marked -= self._marked[slot]
-            self._totals[slot] = self._marked[slot] = 0
-        self._bucket, self._slot = bucket, bucket % _BUCKETS
-        self._bucket_ends = (bucket + 1) * self._width
+        width = self.length / _BUCKETS
+        bucket = math.floor(now / width)
+        with self._lock:
+            if now < self._bucket_ends:
+                return
+            for passed in range(max(self._bucket + 1, bucket - _BUCKETS + 1), bucket + 1):
+                self._totals[passed % _BUCKETS] = self._marked[passed % _BUCKETS] = 0
+            # Summed afresh, so that no race with `add` can leave a lasting error.
+            self.total, self.marked = sum(self._totals), sum(self._marked)
+            self._bucket, self._slot, self._bucket_ends = bucket, bucket % _BUCKETS, (bucket + 1) * width

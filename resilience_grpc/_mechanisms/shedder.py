@@ -14,6 +14,7 @@ from .._policy.values import Priority
 from .permits import Permits
 from .ticket import Ticket
 
+_SHEDDABLE = Priority.SHEDDABLE
 _INTERVAL = 0.25
 _TOLERATED_WAIT = 0.1
 _OVERLOADED_PATIENCE = 0.025
@@ -43,7 +44,7 @@ class Shedder(Permits[LoadShedding]):
 
     def refuses(self, priority: Priority, now: float) -> bool:
         """Whether `acquire` would refuse just now. If so, the call counts as refused."""
-        if self.in_flight < self.limit and priority is not Priority.SHEDDABLE:
+        if self.in_flight < self.limit and priority is not _SHEDDABLE:
             return False
         with self._lock:
             is_refused = self._place_for(priority, now) is False
@@ -77,7 +78,7 @@ class Shedder(Permits[LoadShedding]):
     def _place_for(self, priority: Priority, now: float) -> bool | Ticket:
         """Whether a call may come in, or the ticket whose place it would take."""
         lanes = self._lanes
-        if priority is Priority.SHEDDABLE and any(now < lane.overloaded_until for lane in lanes[1:]):
+        if priority is _SHEDDABLE and any(now < lane.overloaded_until for lane in lanes[1:]):
             return False
         if self.in_flight < self.limit:
             return True

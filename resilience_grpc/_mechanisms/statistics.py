@@ -1,15 +1,15 @@
 """What happened to a method's calls: in the last ten seconds, and since the start."""
 
 import math
+import struct
 import threading
 from array import array
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from enum import IntEnum
-from itertools import compress
 from typing import NamedTuple
 
-from .histogram import BINS, Histogram, bin_of
+from .histogram import Histogram, bin_of
 
 WINDOW_SECONDS = 10
 
@@ -29,6 +29,7 @@ class Outcome(IntEnum):
 WINDOWED_EVENTS = ("retry", "hedge", "fallback", "would_reject")
 _EVENT_SLOTS = {name: len(Outcome) + index for index, name in enumerate(WINDOWED_EVENTS)}
 _FIRST_BIN = len(Outcome) + len(WINDOWED_EVENTS)
+_HEAD = struct.Struct("dd")
 
 
 class Totals:
@@ -41,7 +42,7 @@ class Totals:
         self.calls = [0] * len(Outcome)
         self.attempts = self.waits = 0
         self.waited_seconds = 0.0
-        self.events: dict[tuple[str, str], int] = {}  # By name and reason.
+        self.events: defaultdict[tuple[str, str], int] = defaultdict(int)  # By name and reason.
 
 
 class Window(NamedTuple):
@@ -50,79 +51,72 @@ class Window(NamedTuple):
     latency: Histogram
 
 
-class _Bucket(NamedTuple):
-    second: int
-    total_seconds: float
-    # Only the slots that are not zero, which keeps a method's state small.
-    slots: bytes
-    counts: "array[int]"
-
-
 class Statistics:
-    __slots__ = ("__weakref__", "_closed", "_counts", "_ends", "_lock", "_total_seconds", "totals")
+    """Counting takes no lock: under the GIL, no thread can come between the halves of these additions."""
+
+    __slots__ = ("__weakref__", "_closed", "_counts", "_ends", "_total_seconds", "totals")
 
     def __init__(self, totals: Totals) -> None:
         self.totals = totals
-        self._lock = totals.lock
-        self._closed: list[_Bucket] = []
-        self._counts = array("I")
+        self._closed: list[bytes] = []  # Packed, which keeps a method's state small.
+        self._counts: defaultdict[int, int] = defaultdict(int)
         self._total_seconds = 0.0
         self._ends = -math.inf
 
     def record(self, outcome: int, latency: float | None, attempts: int, now: float) -> None:
+        if now >= self._ends:
+            self._roll(now)
         totals = self.totals
-        with self._lock:
-            if now >= self._ends:
-                self._roll(now)
-            totals.calls[outcome] += 1
-            totals.attempts += attempts
-            self._counts[outcome] += 1
-            if latency is not None:
-                self._counts[_FIRST_BIN + bin_of(latency)] += 1
-                self._total_seconds += latency
+        totals.calls[outcome] += 1
+        totals.attempts += attempts
+        self._counts[outcome] += 1
+        if latency is not None:
+            self._total_seconds += latency
+            slot = _FIRST_BIN + bin_of(latency)
+            self._counts[slot] += 1
 
     def record_events(self, events: Iterable[tuple[str, str]], now: float) -> None:
-        counted = self.totals.events
-        with self._lock:
-            if now >= self._ends:
-                self._roll(now)
-            for event in events:
-                counted[event] = counted.get(event, 0) + 1
-                if event[0] in _EVENT_SLOTS:
-                    self._counts[_EVENT_SLOTS[event[0]]] += 1
+        if now >= self._ends:
+            self._roll(now)
+        for event in events:
+            self.totals.events[event] += 1
+            if event[0] in _EVENT_SLOTS:
+                self._counts[_EVENT_SLOTS[event[0]]] += 1
 
     def record_attempts(self, attempts: int) -> None:
-        with self._lock:
-            self.totals.attempts += attempts
+        self.totals.attempts += attempts
 
     def record_wait(self, seconds: float) -> None:
-        with self._lock:
-            self.totals.waits += 1
-            self.totals.waited_seconds += seconds
+        self.totals.waits += 1
+        self.totals.waited_seconds += seconds
 
     def read(self, now: float) -> Window:
         oldest = math.floor(now) - WINDOW_SECONDS + 1
-        with self._lock:
-            buckets = [*self._closed, self._pack()] if self._ends > oldest else []
-        slots: Counter[int] = Counter()
+        with self.totals.lock:
+            buckets = [*self._closed, _pack(self._ends, self._total_seconds, self._counts.copy())]
+        slots: defaultdict[int, int] = defaultdict(int)
         total_seconds = 0.0
         for bucket in buckets:
-            if bucket.second >= oldest:
-                slots.update(dict(zip(bucket.slots, bucket.counts, strict=True)))
-                total_seconds += bucket.total_seconds
+            ends, seconds = _HEAD.unpack_from(bucket)
+            if ends > oldest:
+                total_seconds += seconds
+                for entry in array("I", bucket[_HEAD.size :]):
+                    slots[entry & 0xFF] += entry >> 8
         bins = {slot - _FIRST_BIN: count for slot, count in slots.items() if slot >= _FIRST_BIN}
         counts = [slots[slot] for slot in range(_FIRST_BIN)]
         return Window(now - oldest, counts, Histogram(bins, total_seconds))
 
-    def _pack(self) -> _Bucket:
-        slots = bytes(compress(range(len(self._counts)), self._counts))
-        return _Bucket(
-            int(self._ends) - 1, self._total_seconds, slots, array("I", filter(None, self._counts))
-        )
-
     def _roll(self, now: float) -> None:
-        if self._counts:
-            self._closed = [*self._closed[2 - WINDOW_SECONDS :], self._pack()]
-        self._counts = array("I", [0]) * (_FIRST_BIN + BINS)
-        self._total_seconds = 0.0
-        self._ends = math.floor(now) + 1.0
+        fresh: defaultdict[int, int] = defaultdict(int)
+        with self.totals.lock:
+            if now < self._ends:
+                return
+            ended = self._ends, self._total_seconds, self._counts
+            self._ends, self._total_seconds, self._counts = now // 1 + 1, 0.0, fresh
+            self._closed.append(_pack(*ended))
+            del self._closed[: 1 - WINDOW_SECONDS]
+
+
+def _pack(ends: float, total_seconds: float, counts: dict[int, int]) -> bytes:
+    entries = array("I", [(count << 8 | slot) & 0xFFFFFFFF for slot, count in counts.items()])
+    return _HEAD.pack(ends, total_seconds) + entries.tobytes()

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from functools import partial
 from time import monotonic
+from types import CodeType
 from typing import Any
 
 import grpc
@@ -11,9 +12,10 @@ import grpc
 from .._core.registry import Registry
 from .._core.request import current_request
 from .._core.server_call import REFUSAL_CODE, ServerCall
+from .._mechanisms.ticket import Ticket
 from .._runtime.waiting import wait_in_task
 from .aio_contexts import AsyncContext, ThreadContext
-from .handlers import Behaviour, arrive, behaviour_of, end, kept_status, refusing_handler, rewrap
+from .handlers import Behaviour, arrive, behaviour_of, end, kept_status, refusing_handler, with_behaviour
 from .sync_behaviours import run_stream, run_unary
 
 
@@ -26,33 +28,38 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
         if handler is None:
             return None
         call = arrive(self._registry, handler, handler_call_details)
-        if call.refusal is None and not _is_async(behaviour_of(handler)):
+        behaviour = behaviour_of(handler)
+        run = _runner_of_async(behaviour)
+        if run is None and call.refusal is None:
             # A sync handler is next heard of on a thread, if ever. This task ends however the RPC does.
-            task = asyncio.current_task()
-            assert task is not None
-            await _admit(call, task)
+            await _wait_for_admission(call, _admit(call, asyncio.current_task()))
         if call.refusal is not None:
             return refusing_handler(partial(_refuse, call))
-        return rewrap(handler, call, _wrap)
+        if run is None:
+            run = _run_stream_on_thread if handler.response_streaming else _run_unary_on_thread
+        return with_behaviour(handler, partial(run, call, behaviour))
 
 
-def _is_async(behaviour: Behaviour) -> bool:
-    return inspect.iscoroutinefunction(behaviour) or inspect.isasyncgenfunction(behaviour)
+def _runner_of_async(behaviour: Behaviour) -> Behaviour | None:
+    """One of the handler's own kind, by which grpcio decides how to run it."""
+    # A servicer's `async def` is by far the usual case, and `inspect` is slow to say so.
+    code = getattr(behaviour, "__code__", None)
+    if (type(code) is CodeType and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(
+        behaviour
+    ):
+        return _run_coroutine
+    return _run_generator if inspect.isasyncgenfunction(behaviour) else None
 
 
-def _wrap(call: ServerCall, behaviour: Behaviour, streams_responses: bool) -> Behaviour:
-    """Keeps the handler's kind, by which grpcio decides how to run it."""
-    if call.is_admitted:
-        return partial(_run_stream_on_thread if streams_responses else _run_unary_on_thread, call, behaviour)
-    return partial(
-        _run_coroutine if inspect.iscoroutinefunction(behaviour) else _run_generator, call, behaviour
-    )
-
-
-async def _admit(call: ServerCall, rpc: Any) -> None:
+def _admit(call: ServerCall, rpc: Any) -> Ticket | None:
     rpc.add_done_callback(lambda _: call.abandon(monotonic()))
-    while (ticket := call.admit(monotonic())) is not None:
+    return call.admit(monotonic())
+
+
+async def _wait_for_admission(call: ServerCall, ticket: Ticket | None) -> None:
+    while ticket is not None:
         await wait_in_task(ticket)
+        ticket = call.admit(monotonic())
 
 
 async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
@@ -60,7 +67,8 @@ async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
 
 
 async def _start(call: ServerCall, context: Any) -> AsyncContext:
-    await _admit(call, context)
+    if (ticket := _admit(call, context)) is not None:
+        await _wait_for_admission(call, ticket)
     if not call.start(context.time_remaining(), monotonic()):
         await _refuse(call, None, context)
     current_request.set(call.request)

@@ -1,6 +1,7 @@
 """What both servers need to know about grpcio's method handlers and errors."""
 
 import asyncio
+from collections import namedtuple
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -13,12 +14,6 @@ from .._core.server_call import KEPT_CODES, ServerCall
 
 Behaviour = Callable[..., Any]
 
-_KINDS: dict[tuple[bool, bool], tuple[str, Callable[..., Any]]] = {
-    (False, False): ("unary_unary", grpc.unary_unary_rpc_method_handler),
-    (False, True): ("unary_stream", grpc.unary_stream_rpc_method_handler),
-    (True, False): ("stream_unary", grpc.stream_unary_rpc_method_handler),
-    (True, True): ("stream_stream", grpc.stream_stream_rpc_method_handler),
-}
 _OK = grpc.StatusCode.OK
 # An aio handler may have set the code as a number.
 _CODES: dict[object, grpc.StatusCode] = {
@@ -27,22 +22,51 @@ _CODES: dict[object, grpc.StatusCode] = {
 }
 
 
+class _Handler(
+    namedtuple(
+        "_Handler",
+        "request_streaming response_streaming request_deserializer response_serializer "
+        "unary_unary unary_stream stream_unary stream_stream",
+    ),
+    grpc.RpcMethodHandler,  # type: ignore[type-arg]
+):
+    """A named tuple like grpcio's own, whose `_replace` other interceptors use."""
+
+    __slots__ = ()
+
+
+# Every call makes these tuples, and their own constructors are several times slower.
+_new_tuple = tuple.__new__
+
+
 def arrive(registry: Registry, handler: Any, details: Any) -> ServerCall:
-    route = Route(details.method, bool(handler.request_streaming or handler.response_streaming))
-    now = monotonic()
-    call = ServerCall(registry.server_plan(route), details.invocation_metadata, now)
+    streaming = bool(handler.request_streaming or handler.response_streaming)
+    plan, now = registry.server_plan(_new_tuple(Route, (details.method, streaming, None, False))), monotonic()
+    call = ServerCall(plan, details.invocation_metadata, now)
     call.screen(now)
     return call
 
 
 def behaviour_of(handler: Any) -> Any:
-    return getattr(handler, _KINDS[bool(handler.request_streaming), bool(handler.response_streaming)][0])
+    if handler.request_streaming:
+        return handler.stream_stream if handler.response_streaming else handler.stream_unary
+    return handler.unary_stream if handler.response_streaming else handler.unary_unary
 
 
-def rewrap(handler: Any, call: ServerCall, wrap: Callable[[ServerCall, Behaviour, bool], Behaviour]) -> Any:
-    _, make_handler = _KINDS[bool(handler.request_streaming), bool(handler.response_streaming)]
-    behaviour = wrap(call, behaviour_of(handler), bool(handler.response_streaming))
-    return make_handler(behaviour, handler.request_deserializer, handler.response_serializer)
+def with_behaviour(handler: Any, behaviour: Behaviour) -> Any:
+    uploads, downloads = handler.request_streaming, handler.response_streaming
+    fields = [
+        uploads,
+        downloads,
+        handler.request_deserializer,
+        handler.response_serializer,
+        None,
+        None,
+        None,
+        None,
+    ]
+    fields[(6 if uploads else 4) + (1 if downloads else 0)] = behaviour
+    return _new_tuple(_Handler, fields)
 
 
 def refusing_handler(refuse: Behaviour) -> Any:

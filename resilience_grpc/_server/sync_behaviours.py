@@ -88,10 +88,9 @@ def _start(call: ServerCall, context: Any) -> None:
 
 def _step(call: ServerCall, context: Any, function: Callable[..., Any], *arguments: Any) -> Any:
     """Runs the user's code. The permit is held until it returns, even if the RPC ends first."""
-    if not call.enter_thread():
-        _abort(context, grpc.StatusCode.CANCELLED, "The call has ended")
     try:
-        return function(*arguments)
+        if call.enter_thread():
+            return function(*arguments)
     except Exception as error:
         end(call, context, error)
         if status := kept_status(error, context):
@@ -99,3 +98,4 @@ def _step(call: ServerCall, context: Any, function: Callable[..., Any], *argumen
         raise
     finally:
         call.leave_thread(monotonic())
+    _abort(context, grpc.StatusCode.CANCELLED, "The call has ended")

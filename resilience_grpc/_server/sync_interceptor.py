@@ -9,8 +9,10 @@ import grpc
 from .._core.registry import Registry
 from .._core.server_call import ServerCall
 from .._runtime.waiting import wait_on_thread
-from .handlers import Behaviour, arrive, refusing_handler, rewrap
+from .handlers import Behaviour, arrive, behaviour_of, refusing_handler, with_behaviour
 from .sync_behaviours import refuse, run_non_blocking, run_stream, run_unary
+
+_OPTIONS = ("experimental_non_blocking", "experimental_thread_pool")
 
 # grpcio runs the interceptors and the handler of an RPC in one context, where the executor finds this.
 arriving_call: ContextVar[ServerCall] = ContextVar("resilience_arriving_call")
@@ -30,27 +32,22 @@ class SyncServerInterceptor(grpc.ServerInterceptor):
         arriving_call.set(call)
         if call.refusal is not None:
             return refusing_handler(lambda _, context: refuse(call, context))
-        return rewrap(handler, call, _wrap)
+        behaviour = behaviour_of(handler)
+        handle = partial(_handle, call, run_stream if handler.response_streaming else run_unary, behaviour)
+        for option in _OPTIONS:
+            if hasattr(behaviour, option):
+                setattr(handle, option, getattr(behaviour, option))
+        return with_behaviour(handler, handle)
 
 
-def _wrap(call: ServerCall, behaviour: Behaviour, streams_responses: bool) -> Behaviour:
-    run = run_stream if streams_responses else run_unary
-
-    def handle(request: Any, context: Any, send: Any = None) -> Any:
-        if not call.is_admitted:  # The server has some other executor.
-            while (ticket := call.admit(monotonic())) is not None:
-                wait_on_thread(ticket, threading.Event())
-        if not context.add_callback(partial(_abandon, call)):
-            _abandon(call)
-        if send is not None:
-            return run_non_blocking(call, behaviour, request, context, send)
-        return run(call, behaviour, request, context)
-
-    for option in ("experimental_non_blocking", "experimental_thread_pool"):
-        if hasattr(behaviour, option):
-            setattr(handle, option, getattr(behaviour, option))
-    return handle
-
-
-def _abandon(call: ServerCall) -> None:
-    call.abandon(monotonic())
+def _handle(
+    call: ServerCall, run: Behaviour, behaviour: Behaviour, request: Any, context: Any, send: Any = None
+) -> Any:
+    if not call.is_admitted:  # The server has some other executor.
+        while (ticket := call.admit(monotonic())) is not None:
+            wait_on_thread(ticket, threading.Event())
+    if not context.add_callback(lambda: call.abandon(monotonic())):
+        call.abandon(monotonic())
+    if send is not None:
+        return run_non_blocking(call, behaviour, request, context, send)
+    return run(call, behaviour, request, context)

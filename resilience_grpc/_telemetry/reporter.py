@@ -21,6 +21,7 @@ _MAX_WARNINGS_REMEMBERED = 1000
 class Reporter:
     def __init__(self, tracer_provider: trace.TracerProvider | None) -> None:
         self._tracer = trace.get_tracer("resilience_grpc", tracer_provider=tracer_provider)
+        self._is_global = tracer_provider is None
         self._warned_at: dict[tuple[object, ...], float] = {}
 
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
@@ -48,7 +49,9 @@ class Reporter:
 
     def call_ended(self, record: CallRecord) -> None:
         try:
-            self._write_span(record)
+            # With no SDK installed, a span that goes nowhere would still be most of a refusal's cost.
+            if not (self._is_global and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)):
+                self._write_span(record)
         except Exception as error:
             self.warn("Recording a span failed", error=error)
 

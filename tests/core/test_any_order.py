@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from resilience_grpc._mechanisms.breaker import Breaker, State, Verdict
 from resilience_grpc._mechanisms.budget import Budget
 from resilience_grpc._mechanisms.health import Health
-from resilience_grpc._mechanisms.latency_gauge import Sample
 from resilience_grpc._mechanisms.shedder import Shedder
 from resilience_grpc._policy.schema import CircuitBreaker, HealthCheck, LoadShedding, RetryBudget
 from resilience_grpc._policy.values import Priority
@@ -86,7 +85,7 @@ def test_a_shedder_accounts_for_every_permit_and_keeps_to_its_bounds(events):
             tickets += [] if isinstance(answer, bool) else [answer]
         elif action == "finish" and held:
             held -= 1
-            shedder.release(now, Sample("m", choice / 10, held + 1, choice % 5 > 0, choice % 7 == 0))
+            shedder.release(now, ("m", choice / 10, held + 1, choice % 5 > 0, choice % 7 == 0))
         elif action == "give_up" and tickets:
             held += shedder.redeem(tickets.pop(choice % len(tickets)), now)
         elif action == "resize":
