@@ -15,6 +15,7 @@ from opentelemetry.trace import TracerProvider
 from ._admin.server import AdminServer
 from ._client.aio_channel import AioChannel
 from ._client.aio_interceptors import aio_interceptors
+from ._client.beneath import has_unknown_interceptors
 from ._client.commands import command
 from ._client.invocation import Attachment
 from ._client.sync_channel import SyncChannel
@@ -92,22 +93,33 @@ class Resilience:
         return cls(load_text(text), tracer_provider, meter_provider)
 
     @overload
-    def intercept_channel(self, channel: grpc.Channel, target: str | None = None) -> grpc.Channel: ...
+    def intercept_channel(
+        self, channel: grpc.Channel, target: str | None = None, *, trust_interceptors: bool = False
+    ) -> grpc.Channel: ...
 
     @overload
-    def intercept_channel(self, channel: grpc.aio.Channel, target: str | None = None) -> grpc.aio.Channel: ...
+    def intercept_channel(
+        self, channel: grpc.aio.Channel, target: str | None = None, *, trust_interceptors: bool = False
+    ) -> grpc.aio.Channel: ...
 
     def intercept_channel(
-        self, channel: grpc.Channel | grpc.aio.Channel, target: str | None = None
+        self,
+        channel: grpc.Channel | grpc.aio.Channel,
+        target: str | None = None,
+        *,
+        trust_interceptors: bool = False,
     ) -> grpc.Channel | grpc.aio.Channel:
         """A channel of the same kind with the client policies applied.
 
-        `target` is a name that keeps the state of two backends of one service apart.
+        `target` is a name that keeps the state of two backends of one service apart. If the channel has
+        interceptors, its callers share no responses unless `trust_interceptors` says that none of those adds
+        a caller's identity.
         """
+        attachment = self._attachment(target, not trust_interceptors and has_unknown_interceptors(channel))
         if isinstance(channel, grpc.aio.Channel):
-            return AioChannel(channel, self._attachment(target))
+            return AioChannel(channel, attachment)
         if isinstance(channel, grpc.Channel):
-            return SyncChannel(channel, self._attachment(target))
+            return SyncChannel(channel, attachment)
         raise TypeError(f"expected a grpc.Channel or a grpc.aio.Channel, not {type(channel).__name__}")
 
     def client_interceptor(self, target: str | None = None) -> grpc.UnaryUnaryClientInterceptor:
@@ -185,8 +197,8 @@ class Resilience:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _attachment(self, target: str | None) -> Attachment:
-        return Attachment(self._registry, self._threads, target)
+    def _attachment(self, target: str | None, hides_identity: bool = False) -> Attachment:
+        return Attachment(self._registry, self._threads, target, hides_identity)
 
 
 def _registrar(functions: dict[str, Callable[..., Any]], name: str) -> Callable[[_F], _F]:

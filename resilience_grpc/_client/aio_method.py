@@ -88,7 +88,7 @@ class AioMethod(Method):
         wait_for_ready: Any = None,
         compression: Any = None,
     ) -> Any:
-        plan = self.plan()
+        plan = self._plan if self._epoch is self._registry.epoch else self.plan()
         if metadata is not None:
             metadata = with_header(metadata, None)
         if not plan.is_plain or (metadata and _is_suspect(metadata)):

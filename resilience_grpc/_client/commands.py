@@ -47,7 +47,9 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        port = _ThreadPort(threads, _Job(functools.partial(function, *args, **kwargs), business_errors))
+        port = _ThreadPort(
+            threads, _Job(functools.partial(_finished_value, function, args, kwargs), business_errors)
+        )
         return _value_of(wait_for(start(port, args, kwargs)), SyncFailure(CANCELLED.code, CANCELLED.details))
 
     @functools.wraps(function)
@@ -56,6 +58,14 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
         return _value_of(await await_promise(start(port, args, kwargs)), asyncio.CancelledError())
 
     return awaited if inspect.iscoroutinefunction(function) else blocking
+
+
+def _finished_value(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    value = function(*args, **kwargs)
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("a command that returns a coroutine must be `async def`; put @command nearest to it")
+    return value
 
 
 def _request(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -54,6 +54,7 @@ class Attachment:
     registry: Registry
     threads: Threads
     target: str | None
+    hides_identity: bool = False  # Something beneath it may add a caller's identity.
 
     def route(self, method: str | bytes, shape: Shape) -> Route:
         path = method.decode(errors="replace") if isinstance(method, bytes) else method

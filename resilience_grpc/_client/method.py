@@ -3,6 +3,7 @@ from typing import Any
 from .._core.frozen import copy_of
 from .._core.plans import ClientPlan
 from .._core.question import Question
+from .beneath import current_baggage
 from .invocation import Attachment, Shape
 from .probers import Prober
 from .responses import UNSEEN, MethodResponses
@@ -10,6 +11,8 @@ from .responses import UNSEEN, MethodResponses
 
 class Method:
     """One method of one channel. A standard interceptor has neither its deserialiser nor a prober."""
+
+    _plan: ClientPlan
 
     def __init__(
         self,
@@ -51,7 +54,8 @@ class Method:
         if is_left or plan.flights is not None or plan.batches is not None:
             request = copy_of(request)
         responses = MethodResponses(plan.method, self._deserializer, request)
-        return Question(request, metadata, credentials, (self._attachment, self._deserializer), responses)
+        source, hides_identity = (self._attachment, self._deserializer), self._attachment.hides_identity
+        return Question(request, metadata, credentials, source, responses, current_baggage(), hides_identity)
 
 
 def deserializer_in(

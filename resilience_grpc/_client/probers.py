@@ -42,49 +42,54 @@ class Prober(ABC):
             # In a context of its own, or every probe would belong to the trace of whoever made the stub.
             Context().run(scheduler.call_soon, probe.tick)
 
-    def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None:
-        try:
-            self._send(self._channel.unary_unary(CHECK), request, timeout, on_reply)
-        except (ValueError, grpc.aio.UsageError):  # The channel has been closed.
-            self.close()
+    @abstractmethod
+    def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None: ...
 
     @abstractmethod
     def _scheduler(self) -> Scheduler | None: ...
 
-    @abstractmethod
-    def _send(self, check: Any, request: bytes, timeout: float, on_reply: OnReply) -> None: ...
+    def _failed(self, error: Exception, on_reply: OnReply) -> None:
+        if isinstance(error, grpc.Call | grpc.aio.AioRpcError):
+            on_reply(error.code(), b"")
+        elif isinstance(error, ValueError | grpc.aio.UsageError) and "closed" in str(error):
+            self.close()
+        else:
+            on_reply(None, b"")
 
 
 class SyncProber(Prober):
+    def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None:
+        def block() -> None:
+            try:
+                response = self._channel.unary_unary(CHECK)(request, timeout=timeout)
+            except Exception as error:
+                self._failed(error, on_reply)
+            else:
+                on_reply(grpc.StatusCode.OK, response)
+
+        # Even a future may block in an interceptor, and every retry in the process waits on the timer thread.
+        self._attachment.threads.workers.run(block)
+
     def _scheduler(self) -> Scheduler:
         return self._attachment.threads.timers
-
-    def _send(self, check: Any, request: bytes, timeout: float, on_reply: OnReply) -> None:
-        def replied(call: Any) -> None:
-            if isinstance(call.exception(), ValueError):  # Closed, as an interceptor reports it.
-                self.close()
-            else:
-                on_reply(call.code(), call.result() if call.code() is grpc.StatusCode.OK else b"")
-
-        check.future(request, timeout=timeout).add_done_callback(replied)
 
 
 class AioProber(Prober):
     _task: asyncio.Task[None] | None = None
+
+    def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None:
+        async def wait() -> None:
+            try:
+                response = await self._channel.unary_unary(CHECK)(request, timeout=timeout)
+            except Exception as error:
+                self._failed(error, on_reply)
+            else:
+                on_reply(grpc.StatusCode.OK, response)
+
+        self._task = asyncio.create_task(wait())
 
     def _scheduler(self) -> Scheduler | None:
         try:
             return LoopScheduler(asyncio.get_running_loop(), self._attachment.threads.timers)
         except RuntimeError:
             return None  # A stub made before its loop runs starts probing with its first call.
-
-    def _send(self, check: Any, request: bytes, timeout: float, on_reply: OnReply) -> None:
-        self._task = asyncio.create_task(self._await(check(request, timeout=timeout), on_reply))
-
-    async def _await(self, call: Any, on_reply: OnReply) -> None:
-        try:
-            on_reply(grpc.StatusCode.OK, await call)
-        except grpc.aio.AioRpcError as error:
-            on_reply(error.code(), b"")
-        except grpc.aio.UsageError:
-            self.close()

@@ -33,9 +33,6 @@ class _MultiCallable(SyncMethod):
         super().__init__(*arguments)
         self._inner = inner
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
-
     def _wait(self, with_call: bool, *arguments: Any) -> Any:
         plan = self.plan()
         if plan.is_indirect:
@@ -96,7 +93,7 @@ class _UnaryUnary(_MultiCallable, grpc.UnaryUnaryMultiCallable):  # type: ignore
         wait_for_ready: Any,
         compression: Any,
     ) -> Any:
-        plan = self.plan()
+        plan = self._plan if self._epoch is self._registry.epoch else self.plan()
         if not plan.is_plain:
             return self._wait(with_call, request, timeout, metadata, credentials, wait_for_ready, compression)
         if metadata is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from .._core.attempt import Attempt
 from .._core.client_call import ClientCall
 from .._core.promise import EXPIRED, Promise, Result, settled
 from .._runtime.runners import OnThreads
@@ -93,6 +94,13 @@ class _PromisingDriver(SyncDriver):
         super().__init__(call, send, threads)
         self.promise = Promise()
         self.promise.when_settled(lambda result: self.end_early(None, timed_out=result is EXPIRED))
+
+    def _send(self, attempt: Attempt) -> Any:
+        handle = super()._send(attempt)
+        if isinstance(handle, _BlockingAttempt):
+            release = self.take_permit(attempt)
+            handle.add_done_callback(lambda _: release())
+        return handle
 
     def _changed(self) -> None:
         if self.outcome is not None:

@@ -23,6 +23,12 @@ from .sharing import SharedWork, scope_under, wait_in
 from .verdicts import outcome_of
 from .wire import STOP
 
+_OF_CALLERS = ("metadata", "credentials")
+
+
+class BatchRequest(Request):
+    """What a batcher's own calls inherit."""
+
 
 class _Member(NamedTuple):
     call: ClientCall
@@ -67,7 +73,7 @@ class _Batch:
     ) -> None:
         self._plan, self._question, self._batcher = first.plan, question, batcher
         self._batches, self._group, self._port = batches, group, port
-        self._request = Request(first.count, first.is_sealed, first.priority)
+        self._request = BatchRequest(first.count, first.is_sealed, first.priority)
         self._scope = scope_under(self._request)
         self._once = threading.Lock()
 
@@ -89,6 +95,9 @@ class _Batch:
         }
         wanted = inspect.signature(self._batcher).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
+        if not takes_any and (lost := [name for name in _OF_CALLERS if offered[name] and name not in wanted]):
+            message = "The batcher for %r has no parameter %r, so its callers' is dropped"
+            self._plan.observer.warn(message, self._plan.method, lost[0])
         return {name: value for name, value in offered.items() if takes_any or name in wanted}
 
     def _stop(self, work: Promise, _: Result) -> None:
@@ -107,7 +116,8 @@ class _Batch:
                 error = TypeError("a batcher must return a list with one answer for each request")
                 results = [self._broken(error)] * len(waiters)
         elif whole.error is None:
-            return  # Everyone has left.
+            # Everyone has left, or else its task was cancelled, as by the closing of a channel.
+            results = [self._result_of(StatusCode.CANCELLED)] * len(waiters)
         else:
             is_status = reply_in(whole.error) is not None
             results = [self._result_of(whole.error) if is_status else self._broken(whole.error)] * len(

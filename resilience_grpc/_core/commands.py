@@ -74,17 +74,10 @@ class CommandDriver(Driver[Promise]):
         self.promise.when_settled(lambda result: self.end_early(None, timed_out=result is EXPIRED))
 
     def _send(self, attempt: Attempt) -> Promise:
-        limiter = None
-        with self._lock:
-            if attempt not in self.call.running:
-                return settled(CANCELLED)
-            if self._keeps_permit:
-                limiter, attempt.limiter = attempt.limiter, None
-
-        def release() -> None:
-            if limiter is not None:
-                limiter.release(self.scheduler.now())
-
+        release = self.take_permit(attempt) if self._keeps_permit else lambda: None
+        if self.outcome is not None:
+            release()
+            return settled(CANCELLED)
         run, handle = Run(attempt, self._business_errors), Promise()
         work = run.scope.copy().run(self._start_run, release)
         timer = None

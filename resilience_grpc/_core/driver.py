@@ -7,6 +7,7 @@ outside it, because sending and cancelling run other people's interceptors and c
 import contextvars
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -99,6 +100,17 @@ class Driver(ABC, Generic[Handle]):
             self._wind_up(losers)
         else:
             self._publish()
+
+    def take_permit(self, attempt: Attempt) -> Callable[[], None]:
+        """For an attempt that cannot be stopped. Its permit is held until the result is called."""
+        with self._lock:
+            limiter, attempt.limiter = attempt.limiter if attempt in self.call.running else None, None
+
+        def release() -> None:
+            if limiter is not None:
+                limiter.release(self.scheduler.now())
+
+        return release
 
     def borrow(self, after: Attempt | None) -> Attempt | None:
         """The running attempt, for a reader who is done with `after`. Each is handed to `give_back`."""

@@ -15,6 +15,8 @@ from .port import Port
 from .promise import CANCELLED, Promise, Result
 from .question import Question
 
+# After one of these, the old response is no longer a good one.
+_SUPERSEDING = (StatusCode.OK, StatusCode.NOT_FOUND, StatusCode.PERMISSION_DENIED, StatusCode.UNAUTHENTICATED)
 _REFUSED = (Outcome.REJECTED, Outcome.SHORT_CIRCUITED)
 _CALLERS_DOING = (Outcome.CANCELLED, Outcome.LOCAL_ERROR)
 
@@ -39,12 +41,10 @@ class Rescue:
     def remember(self, answer: Result, now: float) -> None:
         if self._key is None or self._call.outcome in _CALLERS_DOING:
             return
-        frozen = freeze(answer.response) if answer.code is StatusCode.OK else None
-        if frozen is None:
-            # After NOT_FOUND or PERMISSION_DENIED, the old response is no longer a good one.
-            self._plan.cache.discard(self._key)
-        else:
+        if answer.code is StatusCode.OK and (frozen := freeze(answer.response)) is not None:
             self._plan.cache.put(self._key, frozen, len(frozen.data), now)
+        elif answer.code in _SUPERSEDING:
+            self._plan.cache.discard(self._key)
 
     def from_cache(self, now: float) -> Result | None:
         if self._key is None or self._settings.cache_for is None:

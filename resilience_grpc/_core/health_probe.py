@@ -8,6 +8,7 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 from grpc import StatusCode
 
 from .._mechanisms.health import Health
+from .._policy.schema import FAILURE_CODES
 from .registry import Registry
 from .scheduler import Scheduler
 
@@ -15,16 +16,11 @@ CHECK = "/grpc.health.v1.Health/Check"
 
 _SERVING = 1
 _LONGEST_WAIT = 5.0
-_CANNOT_ASK = {
-    StatusCode.UNIMPLEMENTED,
-    StatusCode.NOT_FOUND,
-    StatusCode.UNAUTHENTICATED,
-    StatusCode.PERMISSION_DENIED,
-}
+_UNREACHABLE = {StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED}
 # A busy server is not a dead one.
 _SAYS_NOTHING = {StatusCode.CANCELLED, StatusCode.RESOURCE_EXHAUSTED}
 
-OnReply = Callable[[StatusCode, bytes], None]
+OnReply = Callable[[StatusCode | None, bytes], None]  # No code: it failed on this side.
 
 
 class Line(Protocol):
@@ -65,19 +61,23 @@ class HealthProbe:
             request = StringValue(value=self._asks_about).SerializeToString()
             line.ask(request, min(interval, _LONGEST_WAIT), self._replied)
 
-    def _replied(self, code: StatusCode, response: bytes) -> None:
+    def _replied(self, code: StatusCode | None, response: bytes) -> None:
         health, observer = self.health, self._registry.observer
         if health is None or code in _SAYS_NOTHING:
             return
         if code is StatusCode.NOT_FOUND and self._asks_about:
             self._asks_about = ""  # Many servers report only on the server as a whole.
             return
-        if code in _CANNOT_ASK and not health.is_known_silent:
+        health.has_answered |= code is StatusCode.OK
+        # A server that has never answered may only dislike a call that lacks the application's metadata.
+        is_failure = code in _UNREACHABLE or (health.has_answered and code in FAILURE_CODES)
+        if not (is_failure or code is StatusCode.OK or health.is_known_silent):
             health.is_known_silent = True
+            cause = "an interceptor raised" if code is None else code.name
             observer.warn(
-                "The health check of %r answers %s, so it counts as healthy", self._service, code.name
+                "The health of %r cannot be asked (%s), so it counts as healthy", self._service, cause
             )
-        is_healthy = code in _CANNOT_ASK or (code is StatusCode.OK and _is_serving(response))
+        is_healthy = _is_serving(response) if code is StatusCode.OK else not is_failure
         if (transition := health.record(is_healthy, self._scheduler.now())) is not None:
             observer.breaker_changed(self._service, self._target, transition)
 

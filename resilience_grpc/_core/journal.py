@@ -3,6 +3,7 @@ from collections import deque
 from .._mechanisms.breaker import Transition
 from .events import Attributes, CallRecord, Event
 from .plans import ClientPlan
+from .refusals import Reason
 
 
 class Journal:
@@ -24,7 +25,7 @@ class Journal:
         if transition.open_for is not None:
             attributes["open_for"] = transition.open_for
         self.note(f"circuit_breaker.{transition.state.value}", now, attributes)
-        self._unpublished.append(transition)
+        self._unpublished.append(transition._replace(is_observed=Reason.CIRCUIT_OPEN in self._plan.observed))
 
     def close(self, record: CallRecord) -> None:
         self._unpublished.append(record)

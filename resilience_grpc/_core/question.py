@@ -35,11 +35,14 @@ class Question(NamedTuple):
     # The channel and the kind of response. A channel may have credentials of its own that we cannot see.
     source: Hashable
     responses: Responses
+    baggage: str = ""  # What a tracing interceptor further in would add.
+    hides_identity: bool = False  # Some other interceptor further in might add anything.
 
     def audience(self, plan: ClientPlan) -> Hashable:
         """Equal for callers to whom the server cannot give different answers to one request."""
         # A digest, so that no token is kept for as long as a cached response.
-        digest = hashlib.blake2b(repr(self.distinguishing_metadata(plan)).encode(errors="replace")).digest()
+        known_by = self.distinguishing_metadata(plan), "baggage" in plan.ignored_metadata or self.baggage
+        digest = hashlib.blake2b(ascii(known_by).encode()).digest()
         return self.source, plan.target, plan.method, self.credentials, digest
 
     def key(self, plan: ClientPlan) -> Hashable:

@@ -9,7 +9,7 @@ from functools import partial
 
 from grpc import StatusCode
 
-from .batch import batch
+from .batch import BatchRequest, batch
 from .client_call import ClientCall
 from .collapse import collapse
 from .fallback import Rescue
@@ -17,6 +17,11 @@ from .port import Port
 from .promise import CANCELLED, Promise, Result
 from .question import Question
 from .sharing import interrupt_with
+
+_HIDDEN_IDENTITY = (
+    "Calls to %r are not cached, collapsed or batched, because an interceptor on the wrapped channel might "
+    "add a caller's identity. If none does, pass trust_interceptors=True to intercept_channel."
+)
 
 
 class UnaryCall(Promise):
@@ -32,8 +37,14 @@ class UnaryCall(Promise):
         call.context = self._context = copy_context()
 
     def start(self, may_share: bool = True) -> "UnaryCall":
-        call, plan, self._may_share = self._call, self._call.plan, may_share
-        key = self._key() if plan.flights or (plan.fallback and plan.fallback.cache_for) else None
+        call, plan = self._call, self._call.plan
+        needs_key = plan.flights or (plan.fallback and plan.fallback.cache_for)
+        if self._question.hides_identity and (needs_key or plan.batches):
+            plan.observer.warn(_HIDDEN_IDENTITY, plan.method)
+            needs_key = may_share = False
+        # A batcher's own call could otherwise wait for the very batch that it is to answer.
+        self._may_share = may_share and not isinstance(call.request, BatchRequest)
+        key = self._key() if needs_key else None
         reply = None
         if plan.flights is not None and key is not None and self._may_wait(call):
             reply = collapse(call, key, plan.flights, self._port, self._fetch)

@@ -38,6 +38,7 @@ class Transition(NamedTuple):
     state: State
     cause: str
     open_for: float | None = None
+    is_observed: bool = False
 
 
 class Permit:

@@ -17,6 +17,7 @@ class Health:
     def __init__(self, settings: HealthCheck) -> None:
         self.settings = settings
         self.down_until = -math.inf
+        self.has_answered = False
         self.is_known_silent = False  # Its server will not say, and that has been logged.
         self._claimed_at = -math.inf
         self._disagreeing = 0  # Probes in a row that contradict the present state.

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 BINS = 224  # Up to about 40 minutes.
 _SHORTEST = 1e-5
 _GROWTH = 1.09
-_BINS_PER_E = 1 / math.log(_GROWTH)
+_BINS_PER_DOUBLING = 1 / math.log2(_GROWTH)
 
 
 def bin_of(seconds: float) -> int:
     if seconds <= _SHORTEST:
         return 0
-    index = int(math.log(seconds / _SHORTEST) * _BINS_PER_E)
+    index = math.floor(math.log2(seconds / _SHORTEST) * _BINS_PER_DOUBLING)
     return index if index < BINS else BINS - 1
 
 

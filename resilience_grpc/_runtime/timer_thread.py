@@ -48,8 +48,10 @@ class TimerThread:
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> _Timer:
         timer = _Timer(time.monotonic() + delay, callback)
-        with self._lock:
-            (self._inbox or self._start()).put(timer)
+        # Once the interpreter is exiting, daemon threads are frozen, perhaps while holding this lock.
+        if not sys.is_finalizing():
+            with self._lock:
+                (self._inbox or self._start()).put(timer)
         return timer
 
     def call_soon(self, callback: Callable[[], object]) -> None:
@@ -64,10 +66,9 @@ class TimerThread:
 
     def _start(self) -> _Inbox:
         inbox = self._inbox = _Inbox()
-        if not sys.is_finalizing():
-            self._thread = threading.Thread(target=_run, args=(inbox,), name=self._name, daemon=True)
-            self._thread.start()
-            weakref.finalize(self, inbox.put, None).atexit = False
+        self._thread = threading.Thread(target=_run, args=(inbox,), name=self._name, daemon=True)
+        self._thread.start()
+        weakref.finalize(self, inbox.put, None).atexit = False
         return inbox
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from opentelemetry import metrics
 
 from .._core.plans import ClientPlan
+from .._core.refusals import Reason
 from .._core.registry import Registry
 from .._core.states import MAX_SERIES, Series, StateKey
 from .._mechanisms.statistics import Outcome, Totals
@@ -21,6 +22,7 @@ from .snapshot import STATE_NAMES, breaker_snapshot
 Labels = dict[str, str | None]
 Readings = Iterator[tuple[Labels, float]]
 
+_ALERTED = (Outcome.ERROR, Outcome.TIMEOUT, Outcome.REJECTED, Outcome.SHORT_CIRCUITED)
 _LIMITS = ("concurrency", "isolation", "load_shedding")
 
 
@@ -31,7 +33,8 @@ def _method_labels(series: Series) -> Labels:
 def _calls(registry: Registry) -> Readings:
     for series, totals in registry.totals().items():
         for outcome in Outcome:
-            if count := totals.calls[outcome]:
+            # A series that first appears at 1 has no rate, so the first failures would be missed.
+            if (count := totals.calls[outcome]) or outcome in _ALERTED:
                 yield {**_method_labels(series), "outcome": outcome.name.lower()}, count
 
 
@@ -73,11 +76,14 @@ def _breakers(registry: Registry) -> Readings:
     now, states = time.monotonic(), {}
     for plan in registry.plans():
         if isinstance(plan, ClientPlan) and (breaker := breaker_snapshot(plan, now)) is not None:
-            states[breaker.name, plan.target] = breaker.state
+            mode = "observe" if Reason.CIRCUIT_OPEN in plan.observed else "enforce"
+            states[breaker.name, plan.target, mode] = breaker.state
     # If some must be left out, let it be closed ones.
-    for (name, target), state in sorted(states.items(), key=lambda item: item[1] == "closed")[:MAX_SERIES]:
+    for (name, target, mode), state in sorted(states.items(), key=lambda item: item[1] == "closed")[
+        :MAX_SERIES
+    ]:
         for each in STATE_NAMES.values():
-            yield {"name": name, "target": target, "state": each}, int(each == state)
+            yield {"name": name, "target": target, "mode": mode, "state": each}, int(each == state)
 
 
 def _reloads(registry: Registry) -> Readings:

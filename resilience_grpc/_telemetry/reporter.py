@@ -26,6 +26,7 @@ class Reporter:
 
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
         subject = repr(name) if target is None else f"{name!r} at {target!r}"
+        subject += ", which is only observed," if transition.is_observed else ""
         with contextlib.suppress(Exception):  # A broken log handler must not fail the call.
             if transition.state is State.OPEN:
                 pause = "" if transition.open_for is None else f" for {transition.open_for:.3g}s"

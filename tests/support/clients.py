@@ -111,6 +111,7 @@ class Client:
         inner=(),
         options=None,
         credentials=None,
+        **attaching,
     ):
         self.runtime = runtime
         module = grpc if runtime == "sync" else grpc.aio
@@ -129,7 +130,7 @@ class Client:
             ours = resilience.aio_client_interceptors() if standard else []
             channel = LOOP.call(connect, options, interceptors=[*outer, *ours, *inner])
         if resilience is not None and not standard:
-            channel = resilience.intercept_channel(channel)
+            channel = resilience.intercept_channel(channel, **attaching)
         self.channel = grpc.intercept_channel(channel, *outer) if outer and runtime == "sync" else channel
 
     def method(self, shape="unary_unary", name=None, serializer=None):

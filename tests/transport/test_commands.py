@@ -185,3 +185,8 @@ def test_mistakes_in_decorating_are_named(rig):
         policy.command(POST)(lambda: (yield))
     with pytest.raises(TypeError, match="name"):
         policy.fallback(print)
+
+
+def test_a_coroutine_hidden_behind_a_plain_function_is_not_taken_for_a_result(rig):
+    with pytest.raises(TypeError, match="async def"):
+        rig.policy().command(POST)(lambda: asyncio.sleep(0))()

@@ -31,6 +31,14 @@ def every_error(client, style, script, rig):
     return [plain(Act(code=code, details=f"{code} \xe9"))(client, style, script, rig) for code in ERRORS]
 
 
+def error_with_metadata(client, style, script, rig):
+    act = Act(headers=HEADERS, trailers=TRAILERS, code=ERRORS[4], details="no")
+    observed, visits = plain(act)(client, style, script, rig)
+    if style.runtime == "aio" and style.downloads:
+        observed.headers = None  # grpcio itself loses them if the status is quick to follow.
+    return observed, visits
+
+
 def no_requests(client, style, script, rig):
     return plain(messages=[] if style.uploads else None)(client, style, script, rig)
 
@@ -74,7 +82,7 @@ SCENARIOS = {
     "no requests": no_requests,
     "large message": plain(messages=[b"x" * 1_000_000]),
     "every error": every_error,
-    "error with metadata": plain(Act(headers=HEADERS, trailers=TRAILERS, code=ERRORS[4], details="no")),
+    "error with metadata": error_with_metadata,
     "error after messages": plain(Act(replies=2, code=ERRORS[4])),
     "error by set_code": plain(Act(code=ERRORS[4], details="no", trailers=TRAILERS, by="set_code")),
     "exception": plain(Act(details="oops", by="raise")),

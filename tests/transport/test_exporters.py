@@ -62,7 +62,8 @@ def test_an_outage_as_prometheus_sees_it(rig, runtime, prometheus):
     client = rig.client(runtime, rig.server("sync", script), policy)
     for _ in range(5):
         client.call()
-    assert prometheus.read("calls_total", "outcome") == {"success": 2, "error": 1, "short_circuited": 2}
+    outcomes = {"success": 2, "error": 1, "short_circuited": 2, "timeout": 0, "rejected": 0}
+    assert prometheus.read("calls_total", "outcome") == outcomes
     assert prometheus.read("attempts_total", "side") == {"client": 4}
     assert prometheus.read("retries_total", "reason") == {"UNAVAILABLE": 1}
     assert prometheus.read("retries_suppressed_total", "reason") == {"circuit_open": 1}
@@ -100,7 +101,11 @@ def test_label_values_are_bounded(rig, prometheus, monkeypatch):
     client = rig.client("sync", rig.server("sync", Script()), policy)
     for number in range(20):
         client.call(name=f"/test.Echo/Method{number}")
-    calls = {each.labels["rpc_method"]: each.value for each in prometheus.samples() if "calls" in each.name}
+    calls = {
+        each.labels["rpc_method"]: each.value
+        for each in prometheus.samples()
+        if "calls" in each.name and each.value
+    }
     assert (len(calls), calls["_OTHER"]) == (6, 15)
     assert len(prometheus.read("circuit_breaker_state", "name")) == 5
 

@@ -58,11 +58,11 @@ def test_a_call_that_needs_no_fallback_is_unchanged(rig, style, attach, extra):
 
 
 @pytest.mark.parametrize("code", ["NOT_FOUND", "INVALID_ARGUMENT", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED"])
-def test_a_business_error_is_never_hidden_and_ends_the_cached_answer(rig, runtime, code):
+def test_a_business_error_is_never_hidden_and_may_end_the_cached_answer(rig, runtime, code):
     _, _, client = setup(rig, runtime, ALL_STEPS, Act(), Act(code=StatusCode[code]), unavailable())
     seen = [client.call() for _ in range(3)]
     assert seen[1].code is StatusCode[code]
-    assert step_of(seen[2]) == "response"
+    assert step_of(seen[2]) == ("response" if code in ("NOT_FOUND", "PERMISSION_DENIED") else "cache")
 
 
 def test_a_cancelled_call_gets_no_fallback(rig, runtime):

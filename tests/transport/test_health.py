@@ -1,6 +1,7 @@
 import gc
 import time
 
+import grpc
 import pytest
 from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -96,3 +97,24 @@ def test_a_standard_interceptor_says_that_it_cannot_probe(rig, runtime, caplog):
     client = rig.client(runtime, serve(rig)[2], rig.policy(client=CHECKED), "interceptor")
     assert client.call().code is client.call().code is StatusCode.OK
     assert ["standard interceptor" in record.getMessage() for record in caplog.records] == [True]
+
+
+class SyncPicky(grpc.UnaryUnaryClientInterceptor):
+    def intercept_unary_unary(self, continuation, details, request):
+        raise LookupError("no user")
+
+
+class AioPicky(grpc.aio.UnaryUnaryClientInterceptor):
+    async def intercept_unary_unary(self, continuation, details, request):
+        raise LookupError("no user")
+
+
+@pytest.mark.parametrize("objector", ["client", "server"])
+def test_a_probe_that_the_application_will_not_handle_opens_nothing(rig, runtime, objector, caplog):
+    servicer, _, server = serve(rig)
+    servicer._server_status = None  # Now it raises.
+    inner = [SyncPicky() if runtime == "sync" else AioPicky()] if objector == "client" else []
+    policy = rig.policy(client="health_check: {interval: 1m, unhealthy_threshold: 1}")
+    LOOP.call(rig.client(runtime, server, policy, inner=inner).method)
+    eventually(lambda: "counts as healthy" in caplog.text)
+    assert "opened" not in caplog.text

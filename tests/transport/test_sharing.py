@@ -1,8 +1,12 @@
+import asyncio
 import json
 
 import grpc
 import pytest
 from grpc import StatusCode
+from opentelemetry import baggage, context
+from opentelemetry.instrumentation import grpc as instrumentation
+from opentelemetry.instrumentation.grpc import grpcext
 
 from tests.support.clients import ATTACHMENTS, UNARY_STYLES, Style, in_background
 from tests.support.rig import QUICK, mechanism
@@ -241,3 +245,65 @@ def test_statistics_count_each_caller_once(rig):
     assert all(call.observed().responses for call in calls)
     [totals] = policy._registry.totals().values()
     assert (sum(totals.calls), totals.attempts) == (5, 1)
+
+
+class SyncPassThrough(grpc.UnaryUnaryClientInterceptor):
+    def intercept_unary_unary(self, continuation, details, request):
+        return continuation(details, request)
+
+
+class AioPassThrough(grpc.aio.UnaryUnaryClientInterceptor):
+    async def intercept_unary_unary(self, continuation, details, request):
+        return await continuation(details, request)
+
+
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_nothing_is_shared_above_an_interceptor_that_might_add_an_identity(rig, runtime, is_trusted, caplog):
+    policy = rig.policy(client="idempotent: true, fallback: {cache_for: 1h}")
+    inner = [SyncPassThrough() if runtime == "sync" else AioPassThrough()]
+    server = rig.server("sync", Script(Act(), unavailable()))
+    client = rig.client(runtime, server, policy, inner=inner, trust_interceptors=is_trusted)
+    client.call()
+    assert bool(client.call().responses) == is_trusted == ("trust_interceptors" not in caplog.text)
+
+
+def test_baggage_that_tracing_would_add_keeps_callers_apart(rig):
+    policy = rig.policy(client="idempotent: true, fallback: {cache_for: 1h, response: {}}")
+    raw = rig.client("sync", rig.server("sync", Script(Act(), unavailable()))).channel
+    traced = grpcext.intercept_channel(raw, instrumentation.client_interceptor())
+    method = policy.intercept_channel(traced).unary_unary(path("unary_unary"))
+
+    def call_as(tenant):
+        token = context.attach(baggage.set_baggage("tenant", tenant))
+        try:
+            return method(b"ab")
+        finally:
+            context.detach(token)
+
+    assert [call_as(tenant) for tenant in "aab"] == [b"ab", b"ab", b""]
+
+
+def test_a_batcher_may_call_the_method_that_it_batches(rig):
+    policy, _, client = setup(rig, "sync", COLLAPSE + ", batch: {handler: many, window: 1ms}")
+    method = client.method()
+    policy.batcher("many")(lambda requests: [method(request) for request in requests])
+    assert method(b"a", timeout=PATIENCE) == b"a"
+
+
+def test_a_batcher_that_is_cancelled_ends_its_callers(rig):
+    policy, _, client = batching(rig, "aio", max_size=1)
+
+    @policy.batcher("many")
+    async def many(requests):
+        raise asyncio.CancelledError
+
+    assert client.call().code is StatusCode.CANCELLED
+
+
+def test_a_shared_call_that_cannot_be_cancelled_keeps_its_permit(rig):
+    settings = COLLAPSE + ", concurrency: {limit: 1}"
+    _, script, client = setup(rig, "sync", settings, Act(hold=rig.gate()), attach="interceptor")
+    assert client.call(timeout=0.2).code is StatusCode.DEADLINE_EXCEEDED
+    script.held()
+    eventually(lambda: client.call(None, [b"other"]).code is StatusCode.RESOURCE_EXHAUSTED)
+    assert len(script.visits) == 1
