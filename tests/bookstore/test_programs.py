@@ -31,7 +31,8 @@ def command(module, *arguments, until):
             assert line, process.stderr.read()
             yield process, line
         finally:
-            process.kill()
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def test_ctrl_c_ends_the_demo_quietly_and_no_child_survives(receiver):

@@ -34,7 +34,7 @@ def run(service: Service, settings: Settings) -> None:
     resilience = variant.load(tracing)
     interceptors = [(AioFaultInterceptor if service.is_aio else FaultInterceptor)(faults)]
     if settings.witness is None:
-        tracing.add_span_processor(spans)  # Under a witness, their slow build-up would pass for a leak.
+        tracing.add_span_processor(spans)
     else:
         interceptors.append((AioWitness if service.is_aio else Witness)(settings.witness))
 

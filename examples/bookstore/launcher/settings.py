@@ -9,7 +9,8 @@ class Settings(NamedTuple):
     addresses: dict[str, str]
     database: str
     quiet: bool  # Log nothing about breakers, reloads and exports.
-    witness: str | None  # A file in which to record every call that arrives.
+    # A file in which to record every call. No spans are then kept: their slow build-up would pass for a leak.
+    witness: str | None
 
 
 def silence_logs() -> None:

@@ -81,7 +81,8 @@ def open_store(
         data = stack.enter_context(tempfile.TemporaryDirectory(prefix="bookstore-"))
         proxies = stack.enter_context(open_proxies(SERVICES)) if proxied else {}
         tracing, spans = start_tracing("shopper", variant.namespace), RecentSpans()
-        tracing.add_span_processor(spans)
+        if witness is None:
+            tracing.add_span_processor(spans)
         resilience = variant.load(tracing)  # First, so that a bad policy is reported once.
         stack.callback(resilience.close)
 

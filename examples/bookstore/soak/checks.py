@@ -108,7 +108,7 @@ def flatness(middle: Readings, end: Readings, names: Iterable[str]) -> Iterator[
             f"{name} {before:,} {after - before:+,}" for name, (before, after) in pairs.items()
         )
         yield Finding(
-            vital.replace("_kib", " KiB").replace(vital[0], vital[0].upper(), 1),
+            vital.capitalize().replace("_kib", " KiB"),
             all(after - before <= allowed for before, after in pairs.values()),
             f"{changes}; each may grow by {allowed:,}",
         )
