@@ -7,7 +7,7 @@ from resilience_grpc._simulation.planning.plan import make_plan
 from resilience_grpc._simulation.planning.report import as_text
 from resilience_grpc._simulation.scenario import schema
 from resilience_grpc._simulation.scenario.loader import load_scenario
-from tests.simulation.scenarios import ROOT, chain, pair, single
+from tests.simulation.scenarios import ROOT, chain, every_call, pair, single
 
 PAGE = (ROOT / "docs" / "scenarios.md").read_text(encoding="utf-8")
 
