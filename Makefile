@@ -17,7 +17,7 @@ soak: $(VENV)/example.installed
 	$(BIN)/python -m examples.bookstore.soak $(ARGS)
 
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
@@ -33,5 +33,5 @@ $(BIN)/python:
 
 $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 	@echo "Installing into $(VENV) ..."
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --editable ".[$*]"
 	@touch $@
