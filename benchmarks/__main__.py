@@ -26,7 +26,7 @@ SIDE_BY_SIDE = (
 )
 _RUN_ONCE = ("state", "imports")  # They measure what the two runtimes share.
 # These also run as `python -m benchmarks.<name>`, and have no quick form.
-STANDALONE = ("hedging", "stream_memory", "limit_algorithms", "overload")
+STANDALONE = ("hedging", "stream_memory", "policy_size", "limit_algorithms", "overload", "simulator")
 _MODULES = {
     **{name: f"benchmarks.experiments.{name}" for name in SIDE_BY_SIDE},
     **{name: f"benchmarks.{name}" for name in STANDALONE},

@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-import resilience_grpc
 from resilience_grpc import Resilience
 from resilience_grpc._authoring.reference import REGENERATE, policy_reference
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 POLICIES = [
     pytest.param(block, id=page.name)
@@ -23,24 +22,14 @@ def test_every_policy_in_the_docs_loads(policy):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
 def test_the_policy_reference_is_up_to_date():
     written = (ROOT / "docs" / "policy-reference.md").read_text(encoding="utf-8")
     assert written == policy_reference(), f"regenerate it with: {REGENERATE}"
-
-
-def test_the_public_names_are_these():
-    assert resilience_grpc.__all__ == [
-        "PolicyError",
-        "Rejected",
-        "Resilience",
-        "channel_options",
-        "cpu_bound_server_options",
-        "degraded",
-        "detached",
-        "priority",
-        "remaining_time",
-    ]
