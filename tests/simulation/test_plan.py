@@ -162,3 +162,22 @@ def test_each_replica_has_its_own_breaker_to_open(plan, breaker, seconds):
 )
 def test_a_share_is_never_rounded_up_to_all(share, text):
     assert percentage(share) == text
+
+
+@pytest.mark.parametrize("timing", ["duration: 10s", "start: 0s, duration: 1h", "start: 1s", "duration: 5s"])
+def test_timed_traffic_is_normal_traffic_if_there_is_no_other(plan, timing):
+    [finding] = plan(single("slots: 2", "latency: 100ms", f"per_second: 100, {timing}"), SECOND).findings
+    assert finding.is_contradiction and "needs 10 of 2" in finding.message
+
+
+def test_traffic_that_lasts_exactly_the_run_is_no_surge(plan):
+    traffic = "per_second: 15}, {method: A/Get, per_second: 15, duration: 10s"
+    [finding] = plan(single("slots: 2", "latency: 100ms", traffic), SECOND).findings
+    assert finding.is_contradiction and "needs 3 of 2" in finding.message
+
+
+def test_a_surge_is_planned_again_when_the_normal_traffic_ends(plan):
+    traffic = "per_second: 10, duration: 5s}, {method: A/Get, per_second: 30, start: 2s"
+    uses = plan(single("slots: 9", "latency: 100ms", traffic), SECOND).concurrency
+    needs = {time: each[Resource("A", Kind.SLOTS)].needs for time, each in uses.items()}
+    assert needs == approx({None: 1, 2: 4, 5: 3})

@@ -190,6 +190,12 @@ def test_there_is_no_time_to_recover_unless_a_fault_ends(run, fault):
     assert run(single(fault=fault)).time_to_recover() is None
 
 
+@pytest.mark.parametrize("timing", ["duration: 10s", "start: 1s"])
+def test_timed_traffic_does_not_hide_the_time_to_recover(run, timing):
+    scenario = single(traffic=f"per_second: 100, {timing}", fault="start: 2s, duration: 1s, replicas: 0")
+    assert run(scenario).time_to_recover() == 0
+
+
 def test_a_run_ends_though_its_requests_never_do(run):
     served = run(single(fault="slots: 0", duration="2s")).served(range(2))
     assert (served.served, served.p99) == (0, None)

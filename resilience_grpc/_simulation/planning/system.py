@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._core.plans import ClientPlan, ServerPlan
 from ..._policy.problems import Place
 from ..process import Process
-from ..scenario.model import ALWAYS, Call, Condition, Method, Scenario, Service, Traffic
+from ..scenario.model import Call, Condition, Method, Scenario, Service, Traffic
 
 
 class Finding(NamedTuple):
@@ -32,7 +32,7 @@ class Edge(NamedTuple):
 class Situation(NamedTuple):
     """The traffic and the state of every service at one moment."""
 
-    time: float | None  # None: with no fault and no timed traffic.
+    time: float | None  # None: with no fault and no surge.
     traffic: list[Traffic]
     conditions: dict[str, Condition]
     rates: dict[str, float]  # By method.
@@ -58,11 +58,13 @@ class System:
         # Each comes after every edge that leads to its source.
         self.edges = [*self.entries, *(edge for edges in self.calls_of.values() for edge in edges)]
         self.normal = self._situation(None)
-        changes = {time for period in scenario.disturbances for time in period if time < scenario.duration}
+        disturbances = scenario.disturbances
+        periods = [*disturbances, *(each.period for each in scenario.traffic)]
+        changes = {time for period in periods for time in period if time < scenario.duration}
         self.disturbed = [
             self._situation(time)
             for time in sorted(changes)
-            if any(period.covers(time) for period in scenario.disturbances)
+            if any(period.covers(time) for period in disturbances)
         ]
 
     def process_of(self, source: Method | Traffic) -> Process:
@@ -86,7 +88,7 @@ class System:
     def _situation(self, time: float | None) -> Situation:
         scenario = self.scenario
         if time is None:
-            traffic = [each for each in scenario.traffic if each.period == ALWAYS]
+            traffic = scenario.normal_traffic
             conditions = {name: service.normally for name, service in scenario.services.items()}
         else:
             traffic = [each for each in scenario.traffic if each.period.covers(time)]

@@ -95,6 +95,8 @@ class _Loader:
         for number, (entry, document, _) in enumerate(entries, 1):
             policy = self._policies.named_in(document.data, self._policy)
             period = self._period(entry, document.data)
+            if period.end >= self._file.duration:  # The same as leaving its duration out.
+                period = Period(period.start)
             if (call := self._call(entry.method, True, document.data)) is not None:
                 yield Traffic(
                     f"traffic {number}" if len(entries) > 1 else "traffic",

@@ -44,9 +44,6 @@ class Period(NamedTuple):
         return self.start <= time < self.end
 
 
-ALWAYS = Period()
-
-
 class Condition(NamedTuple):
     """What a fault can change about a service."""
 
@@ -122,9 +119,16 @@ class Scenario:
     warnings: tuple[Problem, ...]
 
     @property
+    def normal_traffic(self) -> list[Traffic]:
+        """What starts first and, of that, lasts longest. So there is some even if every entry is timed."""
+        period = min((each.period for each in self.traffic), key=lambda each: (each.start, -each.end))
+        return [each for each in self.traffic if each.period == period]
+
+    @property
     def disturbances(self) -> list[Period]:
-        """The faults, and the traffic that comes or goes."""
-        periods = [each.period for each in self.traffic if each.period != ALWAYS]
+        """The faults and the surges."""
+        normal = self.normal_traffic
+        periods = [each.period for each in self.traffic if each not in normal]
         return sorted({*periods, *(fault.period for fault in self.faults)})
 
     def condition_of(self, service: str, time: float) -> Condition:
