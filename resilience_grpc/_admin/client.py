@@ -6,6 +6,7 @@ from typing import Self
 import grpc
 from grpc import StatusCode
 
+from .._policy.problems import printable
 from . import messages
 from .decoding import decode
 from .encoding import sendable
@@ -90,7 +91,7 @@ class AdminClient:
 
     def _explained(self, error: grpc.RpcError) -> AdminError:
         # The text is the peer's, and is bound for a terminal.
-        details = "".join(c if c.isprintable() else " " for c in (error.details() or "")[:_LONGEST_DETAILS])
+        details = printable((error.details() or "")[:_LONGEST_DETAILS])
         match error.code():
             case StatusCode.UNIMPLEMENTED:
                 return AdminError("this is not an admin port: use the address given to serve_admin()")

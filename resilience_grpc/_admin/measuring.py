@@ -25,12 +25,14 @@ class Usage:
     latency: Histogram = field(default_factory=Histogram)
     peak_rate: float = 0.0  # Calls a second, in the busiest window of the busiest process.
     timeouts: int = 0
+    errors: int = 0
     is_streaming: bool = False
 
     def add(self, other: "Usage") -> None:
         self.latency += other.latency
         self.peak_rate = max(self.peak_rate, other.peak_rate)
         self.timeouts += other.timeouts
+        self.errors += other.errors
         self.is_streaming |= other.is_streaming
 
 
@@ -49,7 +51,7 @@ class Measurement:
             if counts.calls and (series in self.usage or len(self.usage) < MAX_METHODS):
                 # Refused calls are demand too, and a limit that left them out would go on refusing them.
                 rate = counts.calls / max(method.window_seconds, 1)
-                seen = Usage(method.latency, rate, counts.timeout, method.is_streaming)
+                seen = Usage(method.latency, rate, counts.timeout, counts.error, method.is_streaming)
                 self.usage.setdefault(series, Usage()).add(seen)
 
 

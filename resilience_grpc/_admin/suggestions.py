@@ -11,14 +11,13 @@ from .._core.routes import Route
 from .._core.states import Series
 from .._mechanisms.statistics import WINDOW_SECONDS
 from .._policy.loader import METHOD_NAME, SERVICE_NAME
-from .._policy.values import format_duration
+from .._policy.values import MAX_LIMIT, format_duration
 from .measuring import Measurement, Usage
 
 CALLS_FOR_P99_9 = 1000
 # Below these, a pause for garbage collection or a small burst would be enough to fail calls.
 _SHORTEST_TIMEOUT = 0.1
 _LOWEST_LIMIT = 10
-_HIGHEST_LIMIT = 1_000_000
 _LONGEST_NAME = 1000  # YAML allows a key little more.
 
 
@@ -78,6 +77,8 @@ def _why_not(route: Route, targets: list[Usage]) -> str | None:
         return "a stream has no latency to go by"
     if not any(each.latency.count for each in targets):
         return "every call was refused or cancelled"
+    if all(each.errors + each.timeouts >= each.latency.count for each in targets):
+        return "every call failed, so nothing shows how long an answer takes"
     return None
 
 
@@ -86,7 +87,7 @@ def _settings(targets: list[Usage], headroom: float) -> list[str]:
     busiest = max(targets, key=lambda each: each.peak_rate * (each.latency.p99 or 0.0))
     tail, calls, p99 = slowest.latency.p99_9 or 0.0, slowest.latency.count, busiest.latency.p99 or 0.0
     timeout = _rounded_up(max(_SHORTEST_TIMEOUT, tail * headroom))
-    limit = min(max(_LOWEST_LIMIT, math.ceil(busiest.peak_rate * p99 * headroom)), _HIGHEST_LIMIT)
+    limit = min(max(_LOWEST_LIMIT, math.ceil(busiest.peak_rate * p99 * headroom)), MAX_LIMIT)
     demand = f"{busiest.peak_rate:.1f} a second, p99 {_shown(p99)}"
 
     lines = []
@@ -96,6 +97,8 @@ def _settings(targets: list[Usage], headroom: float) -> list[str]:
         lines.append(f"# Too few calls to know p99.9 ({calls} of {CALLS_FOR_P99_9}): using the slowest.")
     if timeouts := sum(each.timeouts for each in targets):
         lines.append(f"# {timeouts} timed out, so the real tail is longer than what was measured.")
+    if errors := sum(each.errors for each in targets):
+        lines.append(f"# {errors} failed. Failures are often quicker than answers, so these may be too low.")
     basis = "slowest" if calls < CALLS_FOR_P99_9 else "p99.9"
     return [
         *lines,

@@ -94,6 +94,17 @@ def test_fast_quiet_methods_get_the_floors_and_timeouts_are_pointed_out():
     assert "2 timed out" in text
 
 
+@pytest.mark.parametrize("outcome", ["error", "timeout"])
+def test_a_method_that_only_fails_gets_no_suggestion(outcome):
+    text = suggested([method(latency={0.001: 5000}, counts={outcome: 5000})])
+    assert "every call failed" in text and not load_text(text).client.services
+
+
+def test_failures_among_the_answers_are_pointed_out_over_all_processes():
+    seen = method(latency={0.001: 90, 0.2: 10}, counts={"success": 10, "error": 90})
+    assert "# 180 failed." in suggested([seen], [seen])
+
+
 def test_any_name_gives_a_policy_that_loads_and_holds_nothing_else():
     unusable = ["a.B/C\nmode: observe", "a.B/\u2028\x1b[2J", "no-slash", "a.B/" + "x" * 1500, "a: {b/c"]
     awkward = ["Off", "off", "null", "123", "-", "1e3"]
