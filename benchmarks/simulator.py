@@ -1,8 +1,10 @@
 """The simulator's speed, and its figures beside those of real sockets. Both take under 3 minutes."""
 
 import argparse
+import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -132,14 +134,14 @@ def reality() -> None:
     show("5x, aio, shedding and retries", *retrying(ours("aio", SMALL), steady_phases(5)))
 
 
-def main() -> None:
+def main(argv: Sequence[str] = ()) -> None:
     experiments = {"speed": speed, "reality": reality}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", choices=experiments)
-    only = parser.parse_args().only
+    only = parser.parse_args(argv).only
     for name in [only] if only else experiments:
         experiments[name]()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
