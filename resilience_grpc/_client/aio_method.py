@@ -93,6 +93,7 @@ class AioMethod(Method):
             metadata = with_header(metadata, None)
         if not plan.is_plain or (metadata and _is_suspect(metadata)):
             return self.start(request, timeout, metadata, credentials, wait_for_ready, compression)
+        loop = asyncio.get_event_loop()  # It can raise, so it comes before any permit.
         call = PlainCall(plan, timeout, monotonic())
         arguments = request, metadata, (credentials, wait_for_ready, compression)
         sent = None
@@ -106,10 +107,10 @@ class AioMethod(Method):
                     wait_for_ready=plan.wait_for_ready if wait_for_ready is None else wait_for_ready,
                     compression=compression,
                 )
-                return PlainAioCall(call, handle, self, arguments)
+                return PlainAioCall(call, handle, self, loop, arguments)
             except BaseException as error:
                 sent = Raised(error)
-        driver = self.driver(call, self.scheduler(asyncio.get_event_loop()), *arguments, sent=sent)
+        driver = self.driver(call, self.scheduler(loop), *arguments, sent=sent)
         driver.start()
         return aio_call.UnaryUnaryCall(driver)
 

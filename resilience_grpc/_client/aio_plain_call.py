@@ -21,9 +21,16 @@ class Origin(Protocol):
 class PlainAioCall(UnaryUnaryCall):
     """A call that is simply awaited and succeeds needs no driver. Any other use of it makes one."""
 
-    def __init__(self, call: PlainCall, handle: Any, origin: Origin, arguments: tuple[Any, ...]) -> None:
+    def __init__(
+        self,
+        call: PlainCall,
+        handle: Any,
+        origin: Origin,
+        loop: asyncio.AbstractEventLoop,
+        arguments: tuple[Any, ...],
+    ) -> None:
         self._call, self._handle, self._origin, self._arguments = call, handle, origin, arguments
-        self._loop, self._context = asyncio.get_event_loop(), copy_context()
+        self._loop, self._context = loop, copy_context()
         self._made: AioDriver | None = None
         self._is_awaited = False
         if call.request is not None:

@@ -72,6 +72,7 @@ class Registry:
             server = {route: compiler.server(route) for route in list(self._server_plans)}
             self._client_plans.update(client)
             self._server_plans.update(server)
+            self.states.keep_only([*client.values(), *server.values()])
             self.epoch = object()
             self.reloads += 1
             self.policy_error = None

@@ -9,6 +9,7 @@ from .._mechanisms.response_cache import ResponseCache
 from .._mechanisms.statistics import Statistics, Totals
 from .._policy.schema import Client
 from .frozen import Frozen
+from .plans import ClientPlan, ServerPlan
 
 MAX_SERIES = 1000
 OTHER = "_OTHER"
@@ -43,6 +44,14 @@ class States:
     def configure(self, settings: Client) -> None:
         self.replay_memory.capacity = settings.replay_memory
         self.cache.configure(settings.cache)
+
+    def keep_only(self, plans: list[ClientPlan | ServerPlan]) -> None:
+        """An idle stub still holds its old plan, whose state must not come back with a later policy."""
+        used = {id(getattr(plan, name)) for plan in plans for name in plan.__slots__}
+        for key, state in list(self.mechanisms.items()):
+            # A health check is in use from the making of a stub, before there is any plan.
+            if id(state) not in used and key.mechanism != "health_check":
+                del self.mechanisms[key]
 
     def get(self, key: StateKey, create: Callable[[], _T]) -> _T:
         state: _T | None = self.mechanisms.get(key)

@@ -39,6 +39,8 @@ _PROBE_EVERY_WINDOWS = 25  # A probe costs about half a window of throughput.
 _PROBE_DEPTH = 0.75  # Of the work: low enough to leave no queue, even if the baseline is somewhat high.
 _QUEUE_REMAINS = 1.6  # Halving cut the latency by this factor, so there may be more to cut.
 _FEW_LATE = 0.1
+_SHORTEST_SILENCE = 0.5
+_SILENCE_IN_LATENCIES = 4
 
 
 class _Load(NamedTuple):
@@ -64,6 +66,7 @@ class AdaptiveLimit:
         self._probe: _Probe | None = None
         self._samples_to_skip = 0
         self._cut_at = self._read_at = -math.inf
+        self._heard_at, self._last_latency = math.inf, 0.0
         self._next_reading_at = _FEWEST_SAMPLES // 2
         self._probed_at = -math.inf
         self._windows_since_probe = _PROBE_EVERY_WINDOWS
@@ -80,13 +83,21 @@ class AdaptiveLimit:
         self._lowest, self._highest = lowest, highest
         self._set(self._exact)
 
+    def widen_if_stuck(self, in_flight: int, now: float) -> None:
+        """If calls that last hold every permit, no sample will come to raise the limit."""
+        if now >= self._heard_at + max(_SHORTEST_SILENCE, _SILENCE_IN_LATENCIES * self._last_latency):
+            self._heard_at, self._samples_to_skip = now, 0
+            self._probe = self._onset = None
+            self._set(_target(in_flight))
+
     def record(self, sample: Sample, in_flight: int, now: float) -> None:
+        _, latency, _, _, was_late = sample
+        self._heard_at, self._last_latency = now, latency
         if self._samples_to_skip:
             self._samples_to_skip -= 1
             self.held_back = 0
             return
         gauge = self.gauge
-        _, latency, _, _, was_late = sample
         if self._probe is not None and now - latency < self._cut_at:
             return
         if not gauge.add(sample) or gauge.count < self._next_reading_at:

@@ -1,12 +1,15 @@
 """How much slower calls are than their own baselines, whatever the mix of methods."""
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 _MAX_METHODS = 10_000
 _SAMPLES_TO_HALF_TRUST = 20
 _LATE_SLOWDOWN = 2
 _SHORTEST_LATENCY = 1e-6
+_QUORUM = 0.25
+_TRAFFIC_MEMORY = 400
 
 
 # A plain tuple, since every call makes one: its method; its latency; the calls in flight when it was
@@ -39,6 +42,8 @@ class LatencyGauge:
     def __init__(self) -> None:
         self._weights: dict[str, float] = {}
         self._scale = 1.0
+        self._traffic: dict[str, int] = {}  # Recent calls of each method, over many windows.
+        self._traffic_total = 0
         self.clear()
 
     def clear(self) -> None:
@@ -88,6 +93,9 @@ class LatencyGauge:
                 for baseline, count, total, squares in known
             )
             error = math.sqrt(max(residue, 0.0)) / expected
+            if len(known) > 1:
+                agreed = self._agreed(slowdown)
+                slowdown, error = agreed, error * min(1.0, agreed / slowdown)
         return Reading(slowdown, error, self._concurrency / self.count, self._late / self.count, self._peak)
 
     def end_window(self, reading: Reading) -> None:
@@ -95,8 +103,32 @@ class LatencyGauge:
             seen = max(total / count, _SHORTEST_LATENCY) / (reading.slowdown * self._scale)
             weight = self._weights.get(method, seen)
             self._weights[method] = weight + (seen - weight) * count / (count + _SAMPLES_TO_HALF_TRUST)
+            self._traffic[method] = self._traffic.get(method, 0) + int(count)
+        self._traffic_total += self.count
+        if self._traffic_total > _TRAFFIC_MEMORY:
+            self._traffic = {method: calls // 2 for method, calls in self._traffic.items() if calls > 1}
+            self._traffic_total //= 2
         self.clear()
 
     def rebase(self, slowdown: float) -> None:
         """Takes this much slowdown as the latency of a server with no queue."""
         self._scale *= slowdown
+
+    def _agreed(self, slowdown: float) -> float:
+        """No further from 1 than a quorum of the traffic has moved.
+
+        One rare method that turns slow, such as a long poll, outweighs all the rest in seconds. But a queue
+        that a limit could relieve delays the other methods too.
+        """
+        methods = sorted(
+            (
+                (total / count / self.baseline(name), self._traffic.get(name, 0) + count)
+                for name, (count, total, _) in self._by_method.items()
+                if name in self._weights
+            ),
+            reverse=slowdown > 1,
+        )
+        needed = _QUORUM * sum(calls for _, calls in methods)
+        shares = accumulate(calls for _, calls in methods)
+        moved = next(own for (own, _), share in zip(methods, shares, strict=True) if share >= needed)
+        return sorted((1.0, moved, slowdown))[1]

@@ -46,6 +46,7 @@ class Shedder(Permits[LoadShedding]):
         """Whether `acquire` would refuse just now. If so, the call counts as refused."""
         if self.in_flight < self.limit and priority is not _SHEDDABLE:
             return False
+        self._widen_if_stuck(now)
         with self._lock:
             is_refused = self._place_for(priority, now) is False
             if is_refused:
@@ -74,6 +75,17 @@ class Shedder(Permits[LoadShedding]):
             place.granted = False
         place.notify()
         return ticket
+
+    def _widen_if_stuck(self, now: float) -> None:
+        with self._lock:
+            # Calls whose callers have gone are a stall, which more permits would only deepen.
+            if self.adaptive is None or self.in_flight < self.limit or 2 * self._given_up >= self.in_flight:
+                return
+            self.adaptive.widen_if_stuck(self.in_flight, now)
+            self.limit = self.adaptive.limit
+            granted = self._grant(now)
+        for ticket in granted:
+            ticket.notify()
 
     def _place_for(self, priority: Priority, now: float) -> bool | Ticket:
         """Whether a call may come in, or the ticket whose place it would take."""

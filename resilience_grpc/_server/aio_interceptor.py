@@ -37,7 +37,7 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
             return refusing_handler(partial(_refuse, call))
         if run is None:
             run = _run_stream_on_thread if handler.response_streaming else _run_unary_on_thread
-        return with_behaviour(handler, partial(run, call, behaviour))
+        return with_behaviour(handler, partial(run, call, behaviour), behaviour)
 
 
 def _runner_of_async(behaviour: Behaviour) -> Behaviour | None:

@@ -53,7 +53,8 @@ def behaviour_of(handler: Any) -> Any:
     return handler.unary_stream if handler.response_streaming else handler.unary_unary
 
 
-def with_behaviour(handler: Any, behaviour: Behaviour) -> Any:
+def with_behaviour(handler: Any, behaviour: Any, original: Behaviour) -> Any:
+    behaviour.__name__ = getattr(original, "__name__", "handler")  # Interceptors further out log it.
     uploads, downloads = handler.request_streaming, handler.response_streaming
     fields = [
         uploads,

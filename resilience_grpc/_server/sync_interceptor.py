@@ -37,7 +37,7 @@ class SyncServerInterceptor(grpc.ServerInterceptor):
         for option in _OPTIONS:
             if hasattr(behaviour, option):
                 setattr(handle, option, getattr(behaviour, option))
-        return with_behaviour(handler, handle)
+        return with_behaviour(handler, handle, behaviour)
 
 
 def _handle(

@@ -103,6 +103,40 @@ def test_a_change_in_the_mix_of_fast_and_slow_methods_does_not_fool_it():
     assert share_served(jobs) == 1
 
 
+@pytest.mark.parametrize("seconds", [20, 60])
+def test_a_rare_method_that_turns_slow_and_then_quick_again_is_not_taken_for_overload(seconds):
+    def polling(work):
+        return lambda chance: (
+            {"method": "/a.B/Poll", "work": work, "timeout": 90} if chance.random() < 0.05 else {}
+        )
+
+    model = Model(10**6, 0.01, timeout=2, spread=0.3, cancels=True)
+    phases = ((0.01, 10), (seconds, 100), (0.01, 90))
+    jobs = [job for work, lasts in phases for job in model.offer(100, lasts, polling(work))]
+    assert share_served(jobs) >= 0.995
+
+
+def test_a_slow_method_is_protected_when_it_is_much_of_the_traffic():
+    def mix(chance):
+        return {"method": "/a.B/Quick", "work": 0.001} if chance.random() < 0.5 else {}
+
+    model = Model(3, 0.015, spread=0.2)
+    model.offer(6 * CAPACITY, 4, mix)
+    jobs = model.offer(6 * CAPACITY, 5, mix)
+    assert sum(job.work for job in served(jobs)) >= 0.9 * 3 * 5
+
+
+def test_calls_that_last_cannot_hold_a_learnt_limit_shut():
+    model = Model(3, 0.015, timeout=2, cancels=True)
+    model.offer(3 * CAPACITY, 5)
+    model.resize(10**6)
+    model.offer(1, 10)
+    for _ in range(12):
+        model.submit(method="/a.B/Poll", work=60, timeout=120)
+    model.offer(20, 3)
+    assert share_served(model.offer(20, 10)) == 1
+
+
 def test_the_limit_never_goes_below_its_floor_and_recovers():
     model = Model(20, 0.1, cancels=True, policy="server: {load_shedding: {min_limit: 4}}")
     model.offer(0.8 * CAPACITY, 3)

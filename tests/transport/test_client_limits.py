@@ -3,7 +3,7 @@ import gc
 import grpc
 import pytest
 
-from tests.support.clients import ATTACHMENTS, STYLES, Style
+from tests.support.clients import ATTACHMENTS, STYLES, Style, in_background
 from tests.support.rig import in_flight, mechanism
 from tests.support.servers import LOOP, Act, Script, eventually
 
@@ -134,3 +134,10 @@ def test_a_slow_dependency_fills_its_bulkhead_and_leaves_workers_for_the_rest(ri
     slow.held(2)
     assert {shop.call().code for _ in range(20)} == {grpc.StatusCode.RESOURCE_EXHAUSTED}
     assert shop.call(Style("sync", "stream_unary", "call")).responses == [b"paid"]
+
+
+def test_an_aio_call_from_a_thread_with_no_loop_takes_no_permit(rig):
+    policy = rig.policy(client="concurrency: {limit: 1}")
+    method = rig.client("aio", rig.server("sync", Script()), policy).method()
+    assert isinstance(in_background(method, b"").exception(), RuntimeError)
+    assert in_flight(policy) == 0

@@ -172,3 +172,14 @@ def test_the_watch_goes_on_in_a_forked_child(tmp_path):
     """
     command = [sys.executable, "-c", textwrap.dedent(program)]
     assert subprocess.run(command, capture_output=True, timeout=60, cwd=tmp_path).stdout == b"reloaded\n"
+
+
+def test_a_breaker_that_is_switched_off_and_on_starts_afresh(rig, watched):
+    guarded = policy_with("circuit_breaker: {consecutive_failures: 1, open_for: 1h}")
+    watched.save(guarded)
+    client = rig.client("sync", rig.server("sync", Script(unavailable(), Act())), watched.resilience)
+    idle_stub = client.method()
+    assert idle_stub.future(b"").code() is StatusCode.UNAVAILABLE
+    watched.save("version: 1")
+    watched.save(guarded)
+    assert client.call().code is StatusCode.OK
