@@ -174,3 +174,11 @@ def test_a_file_past_a_limit_is_refused_by_name(text, limit):
 def test_a_flood_of_mistakes_is_cut_short():
     *shown, last = mistakes("version: 1\n" * 20_000)
     assert len(shown) == 10_001 and "limit of 10,000 mistakes" in last
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"), [('{"methodConfig": []}', "import"), ("traffic: []", "simulate")]
+)
+def test_a_file_of_another_kind_is_named_as_such(text, advice):
+    with pytest.raises(PolicyError, match=advice):
+        Resilience.from_yaml(text)

@@ -4,6 +4,7 @@ import pytest
 from tests.support.clients import ATTACHMENTS, STYLES
 from tests.support.rig import QUICK, in_flight
 from tests.support.servers import Act, Script, eventually, unavailable
+from tests.support.versions import skip_before_grpcio
 
 RETRY = f"retry: {{{QUICK}}}, concurrency: {{limit: 1}}"
 SLOW_PUSHBACK = (("grpc-retry-pushback-ms", "300"),)
@@ -75,7 +76,9 @@ def test_no_attempt_starts_after_a_cancel_during_the_backoff(rig, connect, style
 
 
 @styles()
-def test_closing_the_channel_during_the_backoff_gives_the_last_real_error(rig, connect, style):
+def test_closing_the_channel_during_the_backoff_gives_the_last_real_error(rig, connect, style, request):
+    if style.runtime == "aio" and request.node.callspec.id.endswith("interceptor"):
+        skip_before_grpcio(83, "raises the closing of the channel from an intercepted call")
     gate = rig.gate()
     script = Script(unavailable(trailers=SLOW_PUSHBACK, hold=gate))
     client = connect(script)
