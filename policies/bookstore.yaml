@@ -12,6 +12,9 @@ client:
     # Every layer may retry, but they share one count: a request tries a failing service 4 times in all.
     retry: {max_attempts: 4, backoff: {initial: 10ms, max: 100ms}}
 
+    # A call that may have run is repeated only where its service is marked idempotent.
+    idempotent: false
+
     # Over time, retries add a tenth to the traffic, plus a reserve for quiet callers.
     retry_budget: {ratio: 10%, min_per_second: 2}
 
@@ -21,6 +24,8 @@ client:
     bookstore.Storefront:
       timeout: 5s
       idempotent: true   # An order carries an id, and checkout charges an id once.
+      methods:
+        ListBooks: {timeout: 5s}   # A stream, but a short one.
 
     bookstore.Checkout:
       timeout: 4s
