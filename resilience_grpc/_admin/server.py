@@ -41,6 +41,9 @@ _T = TypeVar("_T")
 class AdminServer:
     """A running admin service. `address` and `port` say where it listens."""
 
+    address: str
+    port: int
+
     def __init__(
         self,
         registry: Registry,

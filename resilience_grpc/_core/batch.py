@@ -47,7 +47,9 @@ def batch(
             "No batcher %r is registered, so %r is not batched", plan.batch.handler, plan.method
         )
         return None
-    waiter, candidate = Promise(), SharedWork((audience, call.priority, port.lane))
+    # A batch is retried as one, so its callers must have the same attempts left.
+    key = audience, call.priority, call.count, call.is_sealed, port.lane
+    waiter, candidate = Promise(), SharedWork(key)
     candidate.start = _Batch(call, question, batcher, batches, candidate, port).send
     group = batches.join(candidate, waiter, _Member(call, question.request), plan.batch.max_size)
     if group is None:

@@ -77,7 +77,7 @@ class Circuit:
 
     @property
     def _failures(self) -> int:
-        return self.counts.error + self.counts.timeout + self.counts.rejected
+        return self.counts.failed
 
     def addresses_in_state(self, state: str) -> list[str]:
         return [address for address, each in self.members if each.breaker and each.breaker.state == state]

@@ -19,6 +19,10 @@ from .validation import Document
 from .yaml_reader import MAX_BYTES, Mapping, read_yaml
 
 SIDES = ("client", "server")
+_OTHER_KINDS = {
+    "traffic": "this is a scenario, not a policy; give it to 'resilience-grpc plan' or 'simulate'",
+    "methodConfig": "this is a gRPC service config, not a policy; convert it with 'resilience-grpc import'",
+}
 SERVICE_NAME = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 METHOD_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -59,6 +63,10 @@ def load_sound_part(source: str | bytes, problems: Problems) -> tuple[Policy, se
         raise problems.fatal(START_OF_FILE, "the file is empty; the shortest policy is 'version: 1'")
     if not isinstance(root, Mapping):
         raise problems.fatal(START_OF_FILE, f"expected keys such as 'version: 1', not {quote(root)}")
+
+    for key, advice in _OTHER_KINDS.items():
+        if key in root and not root.keys() & set(SIDES):
+            raise problems.fatal(START_OF_FILE, advice)
 
     document = Document(root, PolicyFile, problems)
     data = document.data

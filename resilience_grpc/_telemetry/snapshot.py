@@ -36,13 +36,17 @@ class Counts:
         return self._judged + self.short_circuited + self.cancelled + self.local_error
 
     @property
+    def failed(self) -> int:
+        return self.error + self.timeout + self.rejected
+
+    @property
     def error_percentage(self) -> float:
         """Short-circuited calls are left out, or an open breaker would keep it at 100 by itself."""
-        return 100 * (self.error + self.timeout + self.rejected) / self._judged if self._judged else 0.0
+        return 100 * self.failed / self._judged if self._judged else 0.0
 
     @property
     def _judged(self) -> int:
-        return self.success + self.slow_success + self.error + self.timeout + self.rejected
+        return self.success + self.slow_success + self.failed
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

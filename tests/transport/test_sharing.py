@@ -307,3 +307,12 @@ def test_a_shared_call_that_cannot_be_cancelled_keeps_its_permit(rig):
     script.held()
     eventually(lambda: client.call(None, [b"other"]).code is StatusCode.RESOURCE_EXHAUSTED)
     assert len(script.visits) == 1
+
+
+def test_a_request_with_no_attempts_left_does_not_ride_in_a_fresh_requests_batch(rig):
+    policy, script, inner = batching(rig, "sync", max_size=2)
+    outer = rig.client("sync", rig.server("sync", lambda request, _: inner.method()(request), policy))
+    headers = {b"fresh": "attempt=1", b"spent": "attempt=4,sealed=1"}
+    calls = [outer.start(None, [name], metadata=[("x-resilience", headers[name])]) for name in [*headers] * 2]
+    assert all(call.observed().responses for call in calls)
+    assert sorted(json.loads(visit.requests[0]) for visit in script.visits) == [["fresh"] * 2, ["spent"] * 2]
