@@ -87,7 +87,7 @@ def main(argv: list[str] | None = None) -> None:
         module = import_module(_MODULES[name])
         if name in SIDE_BY_SIDE:
             for runtime in ["aio"] if name in _RUN_ONCE else runtimes:
-                run_apart(module.measure, options, runtime)
+                run_apart(module.measure, options, runtime, on_one_core=name != "throughput")
         elif name == "overload":
             for part, experiment in module.EXPERIMENTS.items():
                 title(f"overload: {part}", f"Alone: `python -m benchmarks.overload {part}`.")

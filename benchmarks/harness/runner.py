@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
@@ -19,7 +20,15 @@ def run_here(measure: Measure, options: Options, runtime: str) -> None:
     asyncio.run(main())
 
 
-def run_apart(measure: Measure, options: Options, runtime: str) -> None:
+def _keep_to_one_core() -> None:
+    """Waking a process on another core of a virtual machine costs more than a call, and varies as much."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def run_apart(measure: Measure, options: Options, runtime: str, on_one_core: bool) -> None:
     """In a fresh process, where no thread or garbage of an earlier experiment can add to the figures."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), _keep_to_one_core if on_one_core else None
+    ) as pool:
         pool.submit(run_here, measure, options, runtime).result()

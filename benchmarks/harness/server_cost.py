@@ -1,5 +1,6 @@
 """Compares the CPU of a server with the library against the same server without."""
 
+from dataclasses import replace
 from itertools import cycle
 from statistics import median
 from typing import Any
@@ -36,6 +37,7 @@ async def compare_servers(bench: Bench, bare: Service, ours: Service, limit: flo
     calls = {
         BARE.label: start(bare),
         CONTROL.label: start(bare),
+        "An interceptor that only wraps the handler": start(replace(bare, is_wrapped=True)),
         _PLAIN: start(ours),
         _WITH_HEADER: _with_header(start(ours)),
     }

@@ -41,17 +41,20 @@ class Service:
 
     runtime: str = "aio"
     policy: str | None = None
+    is_wrapped: bool = False  # By an interceptor that does nothing else.
 
     async def start(self, cleanup: AsyncExitStack) -> str:
         resilience = Resilience.from_yaml(self.policy) if self.policy else None
         blocking, awaiting = self._behaviours(resilience, cleanup)
         if self.runtime == "aio":
-            server = grpc.aio.server(interceptors=[resilience.aio_server_interceptor()] if resilience else [])
+            ours = [resilience.aio_server_interceptor()] if resilience else []
+            server = grpc.aio.server(interceptors=[_AioWrapper()] if self.is_wrapped else ours)
             address = _serve(server, awaiting)
             await server.start()
         else:
             pool = resilience.executor(_WORKERS) if resilience else ThreadPoolExecutor(_WORKERS)
-            server = grpc.server(pool, interceptors=[resilience.server_interceptor()] if resilience else [])
+            ours = [resilience.server_interceptor()] if resilience else []
+            server = grpc.server(pool, interceptors=[_SyncWrapper()] if self.is_wrapped else ours)
             address = _serve(server, blocking)
             server.start()
         cleanup.callback(server.stop, None)  # Also keeps the server from being collected.
@@ -62,6 +65,22 @@ class Service:
             return request
 
         return lambda request, context: request, echo
+
+
+class _SyncWrapper(grpc.ServerInterceptor):
+    def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        inner = continuation(handler_call_details).unary_unary
+        return grpc.unary_unary_rpc_method_handler(lambda request, context: inner(request, context))
+
+
+class _AioWrapper(grpc.aio.ServerInterceptor):
+    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        inner = (await continuation(handler_call_details)).unary_unary
+
+        async def handle(request: bytes, context: Any) -> Any:
+            return await inner(request, context)
+
+        return grpc.unary_unary_rpc_method_handler(handle)
 
 
 class Slow(Service):

@@ -44,9 +44,9 @@ _METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
 
 
 class AioMethod(Method):
-    def __init__(self, invoke: Invoke, *arguments: Any) -> None:
+    def __init__(self, invoke: Any, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._invoke = invoke
+        self._invoke: Invoke = invoke.__call__  # Calling the object would build a dict of the keywords.
         self._call_type = _CALL_TYPES[self._shape]
 
     def start(self, request: Any, timeout: float | None, metadata: Any, *options: Any) -> Any:

@@ -32,6 +32,7 @@ class _MultiCallable(SyncMethod):
     def __init__(self, inner: Any, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._inner = inner
+        self._call_inner = inner.__call__  # Calling the object itself would build a dict of the keywords.
 
     def _wait(self, with_call: bool, *arguments: Any) -> Any:
         plan = self.plan()
@@ -43,7 +44,7 @@ class _MultiCallable(SyncMethod):
             # A handler's calls need their trailers, to pass the attempt count up.
             pair = self.block(plan, self._inner.with_call, True, *arguments)
         else:
-            return self.block(plan, self._inner, False, *arguments)
+            return self.block(plan, self._call_inner, False, *arguments)
         return pair if with_call else pair[0]
 
     def _wait_hedged(self, plan: ClientPlan, *arguments: Any) -> tuple[Any, Any]:
@@ -100,7 +101,7 @@ class _UnaryUnary(_MultiCallable, grpc.UnaryUnaryMultiCallable):  # type: ignore
             metadata = with_header(metadata, None)
         call = PlainCall(plan, timeout, monotonic())
         has_call = with_call or call.request is not None
-        invoke = self._inner.with_call if has_call else self._inner
+        invoke = self._inner.with_call if has_call else self._call_inner
         if (terms := call.set_out()) is not None:
             try:
                 first = invoke(
@@ -111,9 +112,8 @@ class _UnaryUnary(_MultiCallable, grpc.UnaryUnaryMultiCallable):  # type: ignore
                     wait_for_ready=plan.wait_for_ready if wait_for_ready is None else wait_for_ready,
                     compression=compression,
                 )
-                if not (call.request is not None and first[1].trailing_metadata()) and call.succeed(
-                    monotonic()
-                ):
+                has_trailers = call.request is not None and first[1].trailing_metadata()
+                if not has_trailers and call.succeed(monotonic()):
                     return first if has_call is with_call else first[0]
             except BaseException as error:
                 first = Raised(error)

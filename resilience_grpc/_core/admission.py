@@ -45,6 +45,10 @@ class Admission:
     def admit(self, now: float) -> Ticket | None:
         """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`."""
         limiter, shedder = self.plan.limiter, self.plan.shedder
+        is_only_gate = limiter is None and self._waiting is None and self.refusal is None
+        if is_only_gate and shedder is not None and shedder.take_if_free(self._priority):
+            self._held[shedder], self.is_admitted, self._admitted_at = shedder.in_flight, True, now
+            return None
         if self._waiting is not None:
             (permits, ticket), self._waiting = self._waiting, None
             self._take(permits, permits.redeem(ticket, now), now)
@@ -77,12 +81,10 @@ class Admission:
             self._waiting = (permits, answer)
             self._has_waited = True
 
-    def _time_needed(self) -> float:
+    def _time_needed_after_a_wait(self) -> float:
+        """A call that never queued is not second-guessed: its caller may know that it will be quick."""
         plan = self.plan
-        # A call that never queued is not second-guessed: its caller may know that it will be quick.
-        if not self._has_waited or plan.shedder is None:
-            return plan.min_time_remaining
-        return max(plan.min_time_remaining, plan.shedder.baseline(plan.method))
+        return max(plan.min_time_remaining, plan.shedder.baseline(plan.method) if plan.shedder else 0.0)
 
     def _time_to_spare(self, limit: Reason, now: float) -> float:
         if self.plan.observed and limit in self.plan.observed:

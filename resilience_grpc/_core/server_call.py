@@ -49,7 +49,8 @@ class ServerCall(Admission):
         plan = self.plan
         passed_on = plan.timeout
         if time_remaining is not None and time_remaining < FOREVER:
-            if self.refusal is None and time_remaining < self._time_needed():
+            needed = self._time_needed_after_a_wait() if self._has_waited else plan.min_time_remaining
+            if time_remaining < needed and self.refusal is None:
                 self._refuse(Reason.DEADLINE, now)
             self._stated_deadline = now + time_remaining
             # What is kept back lets a timeout further down return as a reply, with its trailers.

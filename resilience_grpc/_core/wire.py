@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from grpc import StatusCode
@@ -73,11 +74,17 @@ def read_header(metadata: Metadata | None) -> Header:
             retried_by_another = True
     if ours is None and not retried_by_another:
         return _NO_HEADER
-    fields = _fields(ours)
+    header = _parse_header(ours) if isinstance(ours, str) and len(ours) <= _MAX_LENGTH else _NO_HEADER
+    return header._replace(sealed=True) if retried_by_another else header
+
+
+@lru_cache(maxsize=1024)  # Headers differ in little but their milliseconds.
+def _parse_header(value: str) -> Header:
+    fields = _fields(value)
     milliseconds = _integer(fields.get("timeout_ms"))
     return Header(
         _integer(fields.get("attempt")) or 1,
-        retried_by_another or fields.get("sealed") == "1",
+        fields.get("sealed") == "1",
         None if milliseconds is None else milliseconds / 1000,
         PRIORITIES.get(fields.get("priority", "")),
     )

@@ -4,21 +4,18 @@ Snapshots of different processes and releases are added bin by bin, so the bins 
 """
 
 import math
+from array import array
+from bisect import bisect
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 BINS = 224  # Up to about 40 minutes.
 _SHORTEST = 1e-5
 _GROWTH = 1.09
-_BINS_PER_DOUBLING = 1 / math.log2(_GROWTH)
 
-
-def bin_of(seconds: float) -> int:
-    if seconds <= _SHORTEST:
-        return 0
-    index = math.floor(math.log2(seconds / _SHORTEST) * _BINS_PER_DOUBLING)
-    return index if index < BINS else BINS - 1
+bin_of = partial(bisect, array("d", (_SHORTEST * _GROWTH**index for index in range(1, BINS))))
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,6 +53,13 @@ class Shedder(Permits[LoadShedding]):
                 self._note_held_back()
             return is_refused
 
+    def take_if_free(self, priority: Priority) -> bool:
+        """The usual case, with nothing to weigh. After False, ask `acquire`."""
+        with self._lock:
+            is_free = self.in_flight < self.limit and priority is not _SHEDDABLE
+            self.in_flight += is_free
+            return is_free
+
     def acquire(self, priority: Priority, time_to_spare: float, now: float) -> bool | Ticket:
         with self._lock:
             place = self._place_for(priority, now)

@@ -32,7 +32,8 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
         run = _runner_of_async(behaviour)
         if run is None and call.refusal is None:
             # A sync handler is next heard of on a thread, if ever. This task ends however the RPC does.
-            await _wait_for_admission(call, _admit(call, asyncio.current_task()))
+            _abandon_at_end(call, asyncio.current_task())
+            await _admit(call, call.admit(monotonic()))
         if call.refusal is not None:
             return refusing_handler(partial(_refuse, call))
         if run is None:
@@ -51,12 +52,11 @@ def _runner_of_async(behaviour: Behaviour) -> Behaviour | None:
     return _run_generator if inspect.isasyncgenfunction(behaviour) else None
 
 
-def _admit(call: ServerCall, rpc: Any) -> Ticket | None:
+def _abandon_at_end(call: ServerCall, rpc: Any) -> None:
     rpc.add_done_callback(lambda _: call.abandon(monotonic()))
-    return call.admit(monotonic())
 
 
-async def _wait_for_admission(call: ServerCall, ticket: Ticket | None) -> None:
+async def _admit(call: ServerCall, ticket: Ticket | None) -> None:
     while ticket is not None:
         await wait_in_task(ticket)
         ticket = call.admit(monotonic())
@@ -67,9 +67,10 @@ async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
 
 
 async def _start(call: ServerCall, context: Any) -> AsyncContext:
-    if (ticket := _admit(call, context)) is not None:
-        await _wait_for_admission(call, ticket)
-    if not call.start(context.time_remaining(), monotonic()):
+    if (ticket := call.admit(now := monotonic())) is not None:
+        await _admit(call, ticket)
+        now = monotonic()
+    if not call.start(context.time_remaining(), now):
         await _refuse(call, None, context)
     current_request.set(call.request)
     return AsyncContext(context, call)
@@ -82,19 +83,22 @@ async def _fail(call: ServerCall, context: Any, error: Exception) -> None:
 
 
 async def _run_coroutine(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
-    proxy = await _start(call, context)
+    proxy = None
     try:
-        response = await behaviour(request, proxy)
-    except Exception as error:
-        await _fail(call, context, error)
+        response = await behaviour(request, proxy := await _start(call, context))
+        end(call, context)
+    except BaseException as error:
+        _abandon_at_end(call, context)  # A cancellation arrives here, so a healthy call needs no callback.
+        if proxy is not None and isinstance(error, Exception):
+            await _fail(call, context, error)
         raise
-    end(call, context)
     return response
 
 
 async def _run_generator(
     call: ServerCall, behaviour: Behaviour, request: Any, context: Any
 ) -> AsyncIterator[Any]:
+    _abandon_at_end(call, context)
     proxy = await _start(call, context)
     try:
         async with aclosing(behaviour(request, proxy)) as responses:

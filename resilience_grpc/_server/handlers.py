@@ -14,7 +14,7 @@ from .._core.server_call import KEPT_CODES, ServerCall
 
 Behaviour = Callable[..., Any]
 
-_OK = grpc.StatusCode.OK
+_OK, _UNKNOWN = grpc.StatusCode.OK, grpc.StatusCode.UNKNOWN
 # An aio handler may have set the code as a number.
 _CODES: dict[object, grpc.StatusCode] = {
     None: _OK,
@@ -77,9 +77,9 @@ def refusing_handler(refuse: Behaviour) -> Any:
 
 def end(call: ServerCall, context: Any, error: Exception | None = None) -> None:
     """Comes before the status goes out, so that the caller's next call finds the permit free."""
-    code = _CODES.get(context.code(), grpc.StatusCode.UNKNOWN)
+    code = _CODES.get(context.code(), _UNKNOWN)
     if error is not None and code is _OK:
-        code = status[0] if (status := kept_status(error, context)) else grpc.StatusCode.UNKNOWN
+        code = status[0] if (status := kept_status(error, context)) else _UNKNOWN
     if call.request.calls and _caller_has_gone(context):
         call.request.cancel()  # The handler noticed before grpcio told us.
     call.finish(monotonic(), code)
