@@ -1,4 +1,3 @@
-import datetime
 import json
 import signal
 import socket
@@ -10,13 +9,11 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from resilience_grpc._cli.main import main
 from resilience_grpc._policy.loader import load_text
 from tests.admin.support import BREAKER, METHOD
+from tests.support.certificates import self_signed
 from tests.support.servers import PATIENCE, Script, eventually
 
 
@@ -36,13 +33,10 @@ def command(capsys):
 @pytest.fixture
 def tls(tmp_path):
     """One self-signed certificate serves as the authority, the server's and the client's."""
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=admin")
-    start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, start, start + datetime.timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("admin.test")]), False)
+    private, cert = self_signed(x509.DNSName("admin.test"))
     cert_file, key_file = tmp_path / "cert.pem", tmp_path / "key.pem"
-    cert_file.write_bytes(cert := builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
-    key_file.write_bytes(private := key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    cert_file.write_bytes(cert)
+    key_file.write_bytes(private)
     trust = ["--ca", str(cert_file), "--server-name", "admin.test"]
     return SimpleNamespace(
         server=grpc.ssl_server_credentials([(private, cert)], cert, require_client_auth=True),
