@@ -1,4 +1,4 @@
-"""Overload on real sockets. Name the experiments to run, or none for all; they take about 20 minutes."""
+"""Overload on real sockets. Name the experiments to run, or none for all; they take about 25 minutes."""
 
 import argparse
 import time
@@ -18,7 +18,7 @@ from .report import header, percentile, row
 RATE = 200  # The capacity of both servers, in calls a second.
 SMALL, LARGE = (3, 0.015), (50, 0.25)
 TIMEOUTS = {3: 0.25, 50: 2.0}
-SETTLE, MEASURE = 4, 8
+SETTLE, MEASURE, LATER = 4, 8, 20  # The last is long enough to hold several of the limit's probes.
 
 ATTEMPTS, ATTEMPT_TIMEOUT, RETRYING_TIMEOUT = 4, 0.25, 1.0
 RETRYING = f"""
@@ -61,6 +61,7 @@ def goodput(runtimes: list[str]) -> None:
         "Ours",
         "Of tuned",
         "Ours, first 4 s",
+        "Of tuned, next 20 s",
         "p99 / unloaded",
         "Refusal",
     )
@@ -74,7 +75,8 @@ def goodput(runtimes: list[str]) -> None:
                     (steady(replace(bare, maximum_concurrent_rpcs=limit), load)[1].goodput, limit)
                     for limit in (slots * 3 // 2 + 2, slots * 5 // 2 + 4)
                 )
-                first, rest = steady(ours(runtime, size), load)
+                phases = [*steady_phases(load), Phase(LATER, load * RATE)]
+                first, rest, later = run(ours(runtime, size), phases, TIMEOUTS[slots])
                 row(
                     f"{runtime}, {slots} slots",
                     f"{load}x",
@@ -83,6 +85,7 @@ def goodput(runtimes: list[str]) -> None:
                     f"{rest.goodput:.0f}/s",
                     f"{rest.goodput / tuned:.1%}",
                     f"{first.goodput:.0f}/s",
+                    f"{later.goodput / tuned:.1%}",
                     f"{rest.latency(0.99) / unloaded:.1f}x",
                     milliseconds(percentile(rest.refused, 0.5)),
                 )
