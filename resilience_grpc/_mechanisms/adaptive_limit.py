@@ -39,6 +39,7 @@ _PROBE_EVERY_WINDOWS = 25  # A probe costs about half a window of throughput.
 _PROBE_DEPTH = 0.75  # Of the work: low enough to leave no queue, even if the baseline is somewhat high.
 _QUEUE_REMAINS = 1.6  # Halving cut the latency by this factor, so there may be more to cut.
 _FEW_LATE = 0.1
+_LATE_RUN = 3
 _SHORTEST_SILENCE = 0.5
 _SILENCE_IN_LATENCIES = 4
 
@@ -64,7 +65,7 @@ class AdaptiveLimit:
         self.held_back = 0
         self._lowest, self._highest = lowest, highest
         self._probe: _Probe | None = None
-        self._samples_to_skip = 0
+        self._samples_to_skip = self._late_in_a_row = 0
         self._cut_at = self._read_at = -math.inf
         self._heard_at, self._last_latency = math.inf, 0.0
         self._next_reading_at = _FEWEST_SAMPLES // 2
@@ -76,8 +77,9 @@ class AdaptiveLimit:
         self._set(_INITIAL_LIMIT)
 
     @property
-    def is_probing(self) -> bool:
-        return self._probe is not None
+    def may_be_causing_a_queue(self) -> bool:
+        """A probe makes a queue of its own. But once callers keep timing out, the overload is real."""
+        return self._probe is not None and self._late_in_a_row < _LATE_RUN
 
     def set_bounds(self, lowest: int, highest: int) -> None:
         self._lowest, self._highest = lowest, highest
@@ -93,6 +95,10 @@ class AdaptiveLimit:
     def record(self, sample: Sample, in_flight: int, now: float) -> None:
         _, latency, _, _, was_late = sample
         self._heard_at, self._last_latency = now, latency
+        if was_late:
+            self._late_in_a_row += 1
+        elif self._probe is None or self._late_in_a_row < _LATE_RUN:  # A full run stands for the whole probe.
+            self._late_in_a_row = 0
         if self._samples_to_skip:
             self._samples_to_skip -= 1
             self.held_back = 0

@@ -102,9 +102,8 @@ class Shedder(Permits[LoadShedding]):
         if self.in_flight < self.limit:
             return True
         lane = lanes[priority]
-        # A probe makes a queue of its own, which is no reason to start refusing.
-        is_probing = self.adaptive is not None and self.adaptive.is_probing
-        is_overloaded = now < lane.overloaded_until or (lane.is_standing(now) and not is_probing)
+        is_excused = self.adaptive is not None and self.adaptive.may_be_causing_a_queue
+        is_overloaded = now < lane.overloaded_until or (lane.is_standing(now) and not is_excused)
         if is_overloaded and len(lane.tickets) >= self._short_queue():
             lane.overloaded_until = now + _INTERVAL
             return next(iter(lane.tickets)) if lane.longest_wait(now) > _OVERLOADED_PATIENCE else False

@@ -29,6 +29,17 @@ def test_a_server_that_starts_overloaded_serves_its_capacity_and_refuses_the_res
     assert latency([job for job in jobs if job.outcome == "refused"], 0.5) == 0
 
 
+@both_runtimes
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_once_callers_time_out_the_rest_are_refused_without_waiting_for_the_limit_to_settle(cancels, seed):
+    model = Model(1, 0.04, timeout=0.5, spread=0.02, cancels=cancels, seed=seed)
+    model.offer(12, 1)
+    model.offer(75, 1.5)
+    jobs = model.offer(75, 1)
+    model.clock.run(1)
+    assert latency([job for job in jobs if job.outcome != "served"], 0.75) < 0.05
+
+
 def test_without_shedding_the_same_server_serves_nothing():
     model = Model(3, 0.015, policy="")
     model.offer(2 * CAPACITY, 2)
