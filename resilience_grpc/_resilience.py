@@ -13,14 +13,14 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from ._admin.server import AdminServer
-from ._client.aio_channel import AioChannel
-from ._client.aio_interceptors import aio_interceptors
-from ._client.beneath import has_unknown_interceptors
-from ._client.commands import command
-from ._client.invocation import Attachment
-from ._client.sync_channel import SyncChannel
-from ._client.sync_interceptor import SyncInterceptor
-from ._core.registry import Registry
+from ._client.aio.channel import AioChannel
+from ._client.aio.interceptors import aio_interceptors
+from ._client.endpoint import Attachment
+from ._client.identity import has_unknown_interceptors
+from ._client.sync.channel import SyncChannel
+from ._client.sync.interceptors import SyncInterceptor
+from ._command.decorator import command
+from ._core.plans.registry import Registry
 from ._policy.loader import Policy, load_text, read_file
 from ._runtime.forks import after_fork
 from ._runtime.threads import Threads

@@ -8,9 +8,9 @@ from typing import Any
 
 import grpc
 
-from .._core.plans import ClientPlan
+from .._core.plans.plans import ClientPlan
+from .._core.plans.registry import Registry
 from .._core.refusals import Reason
-from .._core.registry import Registry
 from .._mechanisms.breaker import State
 from . import messages
 from .decoding import optional

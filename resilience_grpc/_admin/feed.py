@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from .._core.registry import Registry
+from .._core.plans.registry import Registry
 from .._telemetry.snapshot import take_snapshot
 from .encoding import encode_methods, encode_process
 from .reading import Reading

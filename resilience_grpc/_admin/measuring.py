@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .._core.states import Series
+from .._core.plans.states import Series
 from .._mechanisms.histogram import Histogram
 from .._mechanisms.statistics import WINDOW_SECONDS
 from .client import AdminClient

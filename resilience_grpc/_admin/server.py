@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 import grpc
 
-from .._core.registry import Registry
+from .._core.plans.registry import Registry
 from . import messages
 from .addresses import is_loopback, split_address
 from .control import Control

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from .._core.compiler import INFRASTRUCTURE
-from .._core.routes import Route
-from .._core.states import Series
+from .._core.plans.compiler import INFRASTRUCTURE
+from .._core.plans.routes import Route
+from .._core.plans.states import Series
 from .._mechanisms.statistics import WINDOW_SECONDS
 from .._policy.loader import METHOD_NAME, SERVICE_NAME
 from .._policy.values import MAX_LIMIT, format_duration

@@ -10,7 +10,7 @@ from .._policy.loader import METHOD_NAME, SERVICE_NAME, SIDES, Policy
 from .._policy.problems import quote
 from .effective import OFF, Value, level_values, side_values
 from .names import some_of, suggest, suggest_service
-from .rehearsal import ANY_METHOD, Rehearsal, Sharers
+from .service_plans import ANY_METHOD, ServicePlans, Sharers
 
 _ANY_SERVICE = "*"
 _SHARERS_IN_AN_OVERVIEW = 6
@@ -28,11 +28,11 @@ def explain_file(policy: Policy) -> Iterator[str]:
         yield from _block(f"{name}: the whole process", side_values(policy, name))
         methods = _methods_by_service(side)
         for service in (_ANY_SERVICE, *side.services):
-            rehearsal = Rehearsal(policy, name, service, methods[service])
+            plans = ServicePlans(policy, name, service, methods[service])
             for method in (ANY_METHOD, *methods[service]):
                 level = side.level_for(service, method)
                 title = f"{name}: {level.name}"
-                yield from _level_block(title, policy, level, rehearsal, method, _SHARERS_IN_AN_OVERVIEW)
+                yield from _level_block(title, policy, level, plans, method, _SHARERS_IN_AN_OVERVIEW)
 
 
 def explain_method(policy: Policy, name: str) -> Iterator[str]:
@@ -41,11 +41,9 @@ def explain_method(policy: Policy, name: str) -> Iterator[str]:
     for side_name in SIDES:
         side: Side[Any] = getattr(policy, side_name)
         methods = _methods_by_service(side)[service]
-        rehearsal = Rehearsal(policy, side_name, service, methods)
+        plans = ServicePlans(policy, side_name, service, methods)
         title = f"{side_name}: {service}/{method}".removesuffix(f"/{ANY_METHOD}")
-        yield from _level_block(
-            title, policy, side.level_for(service, method), rehearsal, method, len(methods)
-        )
+        yield from _level_block(title, policy, side.level_for(service, method), plans, method, len(methods))
         yield from _block(f"{side_name}: the whole process", side_values(policy, side_name))
 
 
@@ -97,11 +95,11 @@ def _warning_if_unnamed(policy: Policy, service: str, method: str) -> Iterator[s
 
 
 def _level_block(
-    title: str, policy: Policy, level: Level[Any], rehearsal: Rehearsal, method: str, most_sharers: int
+    title: str, policy: Policy, level: Level[Any], plans: ServicePlans, method: str, most_sharers: int
 ) -> Iterator[str]:
     remarks = {
-        **dict.fromkeys(rehearsal.exemptions(method), "does not apply to this service"),
-        **dict.fromkeys(rehearsal.skips_streams(method), "not for streams"),
+        **dict.fromkeys(plans.exemptions(method), "does not apply to this service"),
+        **dict.fromkeys(plans.skips_streams(method), "not for streams"),
         "isolation": "only for commands",
     }
     values = []
@@ -110,7 +108,7 @@ def _level_block(
         values.append(value if value.text == OFF else value._replace(remark=remark))
     states = [
         f"  state of {sharers.mechanism}: {_sharing(sharers, level, method, most_sharers)}"
-        for sharers in rehearsal.sharers(method)
+        for sharers in plans.sharers(method)
     ]
     return _block(title, values, states)
 

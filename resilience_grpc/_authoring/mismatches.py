@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from .._core.compiler import INFRASTRUCTURE
+from .._core.plans.compiler import INFRASTRUCTURE
 from .._policy.levels import Level, Side
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, Policy
 from .._policy.problems import Place, printable, quote

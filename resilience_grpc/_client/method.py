@@ -1,10 +1,10 @@
 from typing import Any
 
-from .._core.frozen import copy_of
-from .._core.plans import ClientPlan
-from .._core.question import Question
-from .beneath import current_baggage
-from .invocation import Attachment, Shape
+from .._core.messages import copy_of
+from .._core.plans.plans import ClientPlan
+from .._core.unary.key import Invocation
+from .endpoint import Attachment, Shape
+from .identity import current_baggage
 from .probers import Prober
 from .responses import UNSEEN, MethodResponses
 
@@ -47,15 +47,17 @@ class Method:
         else:
             self._registry.observer.warn("%r gets no health check from a standard interceptor", service)
 
-    def _question(
+    def _invocation(
         self, plan: ClientPlan, request: Any, metadata: Any, credentials: Any, is_left: bool
-    ) -> Question:
+    ) -> Invocation:
         """`is_left`: the caller gets control back, and may change its message, before the call is over."""
         if is_left or plan.flights is not None or plan.batches is not None:
             request = copy_of(request)
         responses = MethodResponses(plan.method, self._deserializer, request)
         source, hides_identity = (self._attachment, self._deserializer), self._attachment.hides_identity
-        return Question(request, metadata, credentials, source, responses, current_baggage(), hides_identity)
+        return Invocation(
+            request, metadata, credentials, source, responses, current_baggage(), hides_identity
+        )
 
 
 def deserializer_in(

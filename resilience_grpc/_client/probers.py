@@ -8,10 +8,10 @@ from typing import Any
 
 import grpc
 
-from .._core.health_probe import CHECK, HealthProbe, OnReply
+from .._core.client.health_probe import CHECK, HealthProbe, OnReply
 from .._core.scheduler import Scheduler
 from .._runtime.loop_scheduler import LoopScheduler
-from .invocation import Attachment
+from .endpoint import Attachment
 
 _MAX_SERVICES = 1000
 

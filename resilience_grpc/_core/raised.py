@@ -3,9 +3,9 @@
 from grpc import StatusCode
 
 from .._mechanisms.statistics import Outcome
-from .attempt import Reply
+from .classify import outcome_of
+from .client.attempt import Reply
 from .refusals import Refusal
-from .verdicts import outcome_of
 from .wire import read_trailer
 
 

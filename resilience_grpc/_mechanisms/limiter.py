@@ -1,11 +1,11 @@
 from collections import OrderedDict
 
 from .._policy.schema import Concurrency
-from .permits import Permits
+from .semaphore import Semaphore
 from .ticket import Ticket
 
 
-class Limiter(Permits[Concurrency]):
+class Limiter(Semaphore[Concurrency]):
     """A bulkhead, with an optional short first-come queue."""
 
     def __init__(self, settings: Concurrency) -> None:

@@ -11,7 +11,7 @@ from collections import OrderedDict
 
 from .._policy.schema import LoadShedding
 from .._policy.values import Priority
-from .permits import Permits
+from .semaphore import Semaphore
 from .ticket import Ticket
 
 _SHEDDABLE = Priority.SHEDDABLE
@@ -33,7 +33,7 @@ class _Lane:
         return now - self.busy_since > _INTERVAL and self.longest_wait(now) > _TOLERATED_WAIT
 
 
-class Shedder(Permits[LoadShedding]):
+class Shedder(Semaphore[LoadShedding]):
     def __init__(self, settings: LoadShedding) -> None:
         super().__init__(settings)
         self._lanes = [_Lane() for _ in Priority]

@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Callable
 
-from .._core.registry import Registry
+from .._core.plans.registry import Registry
 
 # By registry, because channels and interceptors keep that alive, and may outlive their `Resilience`.
 _steps: weakref.WeakKeyDictionary[Registry, list[Callable[[], object]]] = weakref.WeakKeyDictionary()

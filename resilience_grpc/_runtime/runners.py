@@ -1,4 +1,4 @@
-"""Runs a user's function, sync or async, for a caller of either kind. Each is one half of a `Port`."""
+"""Runs a user's function, sync or async, for a caller of either kind. Each is one half of a `Transport`."""
 
 import asyncio
 import inspect
@@ -11,8 +11,8 @@ from typing import Any
 
 from grpc import StatusCode
 
-from .._core.port import Guard
-from .._core.promise import CANCELLED, Promise, Result, settled
+from .._core.unary.promise import CANCELLED, Promise, Result, settled
+from .._core.unary.transport import Guard
 from .loop_scheduler import LoopScheduler
 from .threads import Threads
 

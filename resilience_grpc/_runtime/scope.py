@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from .._core.request import chosen_priority, current_request
+from .._core.context import chosen_priority, current_request
 from .._policy.values import PRIORITIES
 
 

@@ -8,7 +8,7 @@ import logging
 import os
 import weakref
 
-from .._core.registry import Registry
+from .._core.plans.registry import Registry
 from .._policy.loader import load_text, read_file
 from .._policy.problems import PolicyError
 from .threads import Threads

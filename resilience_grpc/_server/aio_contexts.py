@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._core.server_call import ServerCall
+from .._core.server.call import ServerCall
 
 
 class _Proxy:

@@ -9,9 +9,9 @@ from typing import Any
 
 import grpc
 
-from .._core.registry import Registry
-from .._core.request import current_request
-from .._core.server_call import REFUSAL_CODE, ServerCall
+from .._core.context import current_request
+from .._core.plans.registry import Registry
+from .._core.server.call import REFUSAL_CODE, ServerCall
 from .._mechanisms.ticket import Ticket
 from .._runtime.waiting import wait_in_task
 from .aio_contexts import AsyncContext, ThreadContext

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from .._core.scheduler import Scheduler
-from .._core.server_call import ServerCall
+from .._core.server.call import ServerCall
 from .._mechanisms.ticket import Ticket
 from .sync_interceptor import arriving_call
 

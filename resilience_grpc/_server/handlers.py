@@ -8,9 +8,9 @@ from typing import Any
 
 import grpc
 
-from .._core.registry import Registry
-from .._core.routes import Route
-from .._core.server_call import KEPT_CODES, ServerCall
+from .._core.plans.registry import Registry
+from .._core.plans.routes import Route
+from .._core.server.call import KEPT_CODES, ServerCall
 
 Behaviour = Callable[..., Any]
 

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import grpc
 
-from .._core.request import current_request
-from .._core.server_call import REFUSAL_CODE, ServerCall
+from .._core.context import current_request
+from .._core.server.call import REFUSAL_CODE, ServerCall
 from .handlers import Behaviour, end, kept_status
 
 _END = object()

@@ -6,8 +6,8 @@ from typing import Any
 
 import grpc
 
-from .._core.registry import Registry
-from .._core.server_call import ServerCall
+from .._core.plans.registry import Registry
+from .._core.server.call import ServerCall
 from .._runtime.waiting import wait_on_thread
 from .handlers import Behaviour, arrive, behaviour_of, refusing_handler, with_behaviour
 from .sync_behaviours import refuse, run_non_blocking, run_stream, run_unary

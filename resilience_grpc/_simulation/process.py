@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from .._core.events import CallRecord
-from .._core.plans import ClientPlan, ServerPlan
-from .._core.registry import Registry
-from .._core.routes import Route
+from .._core.plans.plans import ClientPlan, ServerPlan
+from .._core.plans.registry import Registry
+from .._core.plans.routes import Route
 from .._mechanisms.breaker import Transition
 from .._policy.loader import Policy
 

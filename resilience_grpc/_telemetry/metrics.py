@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from opentelemetry import metrics
 
-from .._core.plans import ClientPlan
+from .._core.plans.plans import ClientPlan
+from .._core.plans.registry import Registry
+from .._core.plans.states import MAX_SERIES, Series, StateKey
 from .._core.refusals import Reason
-from .._core.registry import Registry
-from .._core.states import MAX_SERIES, Series, StateKey
 from .._mechanisms.statistics import Outcome, Totals
 from .snapshot import STATE_NAMES, breaker_snapshot
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.plans import ClientPlan, ServerPlan
-from .._core.registry import Registry
-from .._core.states import StateKey
+from .._core.plans.plans import ClientPlan, ServerPlan
+from .._core.plans.registry import Registry
+from .._core.plans.states import StateKey
 from .._mechanisms.breaker import State
 from .._mechanisms.histogram import Histogram
-from .._mechanisms.permits import Permits
+from .._mechanisms.semaphore import Semaphore
 
 STATE_NAMES = {State.CLOSED: "closed", State.OPEN: "open", State.HALF_OPEN: "half_open"}
 
@@ -143,7 +143,7 @@ def _method(plan: ClientPlan | ServerPlan, names: dict[int, str], now: float) ->
     )
 
 
-def _limit(permits: Permits[Any] | None, names: dict[int, str]) -> LimitSnapshot | None:
+def _limit(permits: Semaphore[Any] | None, names: dict[int, str]) -> LimitSnapshot | None:
     if permits is None:
         return None
     return LimitSnapshot(

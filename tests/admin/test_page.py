@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from resilience_grpc._core.routes import Route
+from resilience_grpc._core.plans.routes import Route
 from tests.admin.browser import CHROMIUM, chromium
 from tests.admin.support import METHOD, running_dashboard
 from tests.support.servers import PATIENCE, Act, Script

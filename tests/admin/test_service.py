@@ -11,7 +11,7 @@ from resilience_grpc import Rejected
 from resilience_grpc._admin import messages
 from resilience_grpc._admin.errors import AdminError
 from resilience_grpc._admin.feed import MAX_WATCHERS, SHORTEST_INTERVAL
-from resilience_grpc._core.routes import Route
+from resilience_grpc._core.plans.routes import Route
 from tests.admin.support import METHOD, first
 from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
 

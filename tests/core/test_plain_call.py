@@ -4,10 +4,10 @@ from grpc import StatusCode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._core.attempt import Attempt, Reply
-from resilience_grpc._core.client_call import ClientCall
-from resilience_grpc._core.plain_call import PlainCall
-from resilience_grpc._core.routes import Route
+from resilience_grpc._core.client.attempt import Attempt, Reply
+from resilience_grpc._core.client.call import ClientCall
+from resilience_grpc._core.client.fast_path import PlainCall
+from resilience_grpc._core.plans.routes import Route
 from resilience_grpc._telemetry.snapshot import take_snapshot
 from tests.support.virtual import METHOD, client
 

@@ -6,7 +6,7 @@ import pytest
 from grpc import StatusCode
 
 from resilience_grpc._core import registry
-from resilience_grpc._core.routes import Route
+from resilience_grpc._core.plans.routes import Route
 from resilience_grpc._policy.loader import load_file, load_text
 from tests.support.virtual import Node
 

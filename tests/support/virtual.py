@@ -6,14 +6,14 @@ import random
 
 from grpc import StatusCode
 
-from resilience_grpc._core.attempt import Reply
-from resilience_grpc._core.client_call import ClientCall
-from resilience_grpc._core.driver import Driver
+from resilience_grpc._core.client.attempt import Reply
+from resilience_grpc._core.client.call import ClientCall
+from resilience_grpc._core.client.driver import Driver
+from resilience_grpc._core.context import current_request
+from resilience_grpc._core.plans.registry import Registry
+from resilience_grpc._core.plans.routes import Route
 from resilience_grpc._core.refusals import Refusal
-from resilience_grpc._core.registry import Registry
-from resilience_grpc._core.request import current_request
-from resilience_grpc._core.routes import Route
-from resilience_grpc._core.server_call import ServerCall
+from resilience_grpc._core.server.call import ServerCall
 from resilience_grpc._core.wire import with_header
 from resilience_grpc._policy.loader import load_text
 from resilience_grpc._simulation.clock import VirtualClock

@@ -131,7 +131,7 @@ def test_a_resilience_made_before_fork_works_in_each_child(rig):
     program = """
         import os, sys, grpc
         from resilience_grpc import Resilience
-        from resilience_grpc._core.routes import Route
+        from resilience_grpc._core.plans.routes import Route
 
         path = "/test.Echo/unary_unary"
         policy = "{version: 1, client: {defaults: {retry: {}, concurrency: {limit: 1}}}}"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._core.server_call import ServerCall
+from ..._core.server.call import ServerCall
 from ..process import attempts_on_failure
 from ..scenario.model import Method, Traffic
 from ..text import span

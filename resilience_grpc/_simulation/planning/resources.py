@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from ..._core.plans import ClientPlan, ServerPlan
+from ..._core.plans.plans import ClientPlan, ServerPlan
 from ..._core.refusals import Reason
-from ..._mechanisms.permits import Permits
+from ..._mechanisms.semaphore import Semaphore
 from ..._policy.levels import Level
 from ..scenario.model import Method
 from .system import Edge, System
@@ -79,5 +79,5 @@ def _limits(
         yield Limit(resource(rate, "rate_limit"), size)
 
 
-def _size(permits: Permits[Any], is_observed: bool) -> float | None:
+def _size(permits: Semaphore[Any], is_observed: bool) -> float | None:
     return math.inf if is_observed else None if permits.adaptive else permits.limit

@@ -3,7 +3,7 @@
 from random import random
 from typing import NamedTuple
 
-from ..._core.plans import ClientPlan, ServerPlan
+from ..._core.plans.plans import ClientPlan, ServerPlan
 from ..._policy.problems import Place
 from ..process import Process
 from ..scenario.model import Call, Condition, Method, Scenario, Service, Traffic

@@ -13,8 +13,8 @@ from typing import Protocol
 
 from grpc import StatusCode
 
-from ..._core.request import current_request
-from ..._core.server_call import KEPT_CODES, REFUSAL_CODE, ServerCall
+from ..._core.context import current_request
+from ..._core.server.call import KEPT_CODES, REFUSAL_CODE, ServerCall
 from ..._mechanisms.ticket import Ticket
 from ..clock import VirtualClock
 from ..process import Process

@@ -4,7 +4,7 @@ import math
 
 from grpc import StatusCode
 
-from ..._core.plans import ClientPlan
+from ..._core.plans.plans import ClientPlan
 from ..._mechanisms.backoff import full_jitter
 from ..clock import Timer
 from ..process import attempts_on_failure

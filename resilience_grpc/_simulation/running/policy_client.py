@@ -1,4 +1,4 @@
-"""A caller with the library attached: the core's driver and port, over the simulated network."""
+"""A caller with the library attached: the core's driver and transport, over the simulated network."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,15 +6,15 @@ from typing import Any
 
 from grpc import StatusCode
 
-from ..._core.attempt import Attempt, Reply
-from ..._core.client_call import ClientCall
-from ..._core.driver import Driver
-from ..._core.plans import ClientPlan
-from ..._core.port import Guard
-from ..._core.promise import Promise, Result
-from ..._core.question import Question
+from ..._core.client.attempt import Attempt, Reply
+from ..._core.client.call import ClientCall
+from ..._core.client.driver import Driver
+from ..._core.plans.plans import ClientPlan
 from ..._core.refusals import Refusal
-from ..._core.unary_call import UnaryCall
+from ..._core.unary.key import Invocation
+from ..._core.unary.pipeline import UnaryPipeline
+from ..._core.unary.promise import Promise, Result
+from ..._core.unary.transport import Guard
 from ..._core.wire import with_header
 from .exchange import DEGRADED, OK, Exchange, Network, OnEnd, Pending
 
@@ -29,8 +29,8 @@ def call_with_policy(
         return driver
     if plan.fallback is not None and plan.fallback.handler is not None:
         plan.functions.fallbacks[plan.fallback.handler] = _fallback_handler
-    port = _Port(request, network)
-    unary = UnaryCall(call, Question(request, None, None, None, port), port).start()
+    transport = _Transport(request, network)
+    unary = UnaryPipeline(call, Invocation(request, None, None, None, transport), transport).start()
     unary.when_settled(lambda result: on_end(result.code, DEGRADED if result.degraded else result.response))
     return unary
 
@@ -73,7 +73,7 @@ class _Driver(Driver[Exchange]):
             on_end(self.outcome.code, self.outcome.response)
 
 
-class _Port:
+class _Transport:
     """Also the method's `Responses`."""
 
     lane = None
@@ -97,7 +97,7 @@ class _Port:
             promise.settle(Result(OK, function()))
         return promise
 
-    def dress(self, failure: Result) -> Result:
+    def with_error(self, failure: Result) -> Result:
         return failure
 
     def check(self, response: Any) -> None:

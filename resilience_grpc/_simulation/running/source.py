@@ -6,7 +6,7 @@ from functools import partial
 
 from grpc import StatusCode
 
-from ..._core.request import chosen_priority
+from ..._core.context import chosen_priority
 from ..scenario.model import Traffic
 from .exchange import DEGRADED, OK
 from .world import World

@@ -1,0 +1,88 @@
+"""What the compiler makes of a policy. Asking it keeps `explain` from having rules of its own."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+
+from .._core.events import Observer
+from .._core.plans.compiler import Compiler
+from .._core.plans.functions import Functions
+from .._core.plans.plans import ClientPlan, ServerPlan
+from .._core.plans.routes import Route
+from .._core.plans.states import States
+from .._policy.loader import Policy
+
+# No policy can name these, so they get what every method that it does not name gets.
+ANY_METHOD = "*"
+_ANOTHER_METHOD = "**"
+
+_STATE_IN_PLAN = {
+    "retry_budget": "budget",
+    "circuit_breaker": "breaker",
+    "concurrency": "limiter",
+    "rate_limit": "rate_limiter",
+    "throttle": "throttler",
+    "health_check": "health",
+    "load_shedding": "shedder",
+}
+
+
+class Sharers(NamedTuple):
+    """The methods that use one breaker, budget or limit."""
+
+    mechanism: str
+    named: list[str]
+    has_unnamed: bool
+
+
+class ServicePlans:
+    """The plans of one service on one side."""
+
+    def __init__(self, policy: Policy, side: str, service: str, methods: list[str]) -> None:
+        nobody = cast(Observer, None)  # No call is made, so there is nothing to observe.
+        self._compiler = Compiler(policy, States(policy.file.client), Functions(), nobody, random.random)
+        self._side, self._service = side, service
+        self._states = {
+            method: dict(self._states_of(method)) for method in (*methods, ANY_METHOD, _ANOTHER_METHOD)
+        }
+        self._named_users: defaultdict[int, list[str]] = defaultdict(list)
+        for method in methods:
+            for state in self._states[method].values():
+                self._named_users[id(state)].append(method)
+
+    def sharers(self, method: str) -> Iterator[Sharers]:
+        for mechanism, state in self._states.get(method, self._states[ANY_METHOD]).items():
+            has_unnamed = state is self._states[_ANOTHER_METHOD].get(mechanism)
+            yield Sharers(mechanism, self._named_users[id(state)], has_unnamed)
+
+    def skips_streams(self, method: str) -> set[str]:
+        unary, stream = self._plan(method), self._plan(method, streaming=True)
+        limits = {"timeout": "timeout", "retry.attempt_timeout": "attempt_timeout"}
+        return {
+            key
+            for key, field in limits.items()
+            if getattr(stream, field, math.inf) != getattr(unary, field, math.inf)
+        }
+
+    def exemptions(self, method: str) -> set[str]:
+        """Of the keys that can refuse a call, those that do not act on this method."""
+        plan = self._plan(method)
+        fields = {**_STATE_IN_PLAN, "min_time_remaining": "min_time_remaining"}
+        return {key for key, field in fields.items() if not getattr(plan, field, True)}
+
+    def _states_of(self, method: str) -> Iterator[tuple[str, Any]]:
+        plan = self._plan(method)
+        for mechanism, field in _STATE_IN_PLAN.items():
+            if (state := getattr(plan, field, None)) is not None:
+                yield mechanism, state
+        command = self._plan(method, is_command=True)
+        if isinstance(command, ClientPlan) and command.is_isolated:
+            yield "isolation", command.limiter
+
+    def _plan(
+        self, method: str, streaming: bool = False, is_command: bool = False
+    ) -> ClientPlan | ServerPlan:
+        route = Route(f"/{self._service}/{method}", streaming, is_command=is_command)
+        return self._compiler.client(route) if self._side == "client" else self._compiler.server(route)

@@ -1,0 +1,262 @@
+"""The objects that an aio caller holds, whichever attempt is behind them."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Generator
+from functools import partial
+from time import monotonic
+from typing import Any, Self
+
+import grpc
+
+from ..._core.client.attempt import Attempt
+from ..endpoint import EMPTY_HEADERS_GRACE
+from ..errors import AioStandIn
+from .driver import AioDriver
+from .upload import Writes
+from .waiting import AioWaiting
+
+_API_STYLE_ERROR = "The iterator and read/write APIs may not be mixed on a single RPC."
+
+
+class _Status:
+    # Before 1.83, closing any channel raises if a task is in a method of a call that lacks this.
+    _channel = None
+
+    def __init__(self, driver: AioWaiting) -> None:
+        self._driver = driver
+
+    def __repr__(self) -> str:
+        outcome = self._driver.outcome
+        return f"<call to {self._driver.call.plan.method}>" if outcome is None else repr(outcome)
+
+    def done(self) -> bool:
+        return self._driver.outcome is not None
+
+    def cancel(self) -> bool:
+        return self._driver.cancel()
+
+    def cancelled(self) -> bool:
+        outcome = self._driver.outcome
+        return outcome is not None and bool(outcome.cancelled())
+
+    def time_remaining(self) -> float | None:
+        deadline = self._driver.call.deadline
+        return None if deadline == math.inf else max(0.0, deadline - monotonic())
+
+    def add_done_callback(self, callback: Callable[[Any], None]) -> None:
+        self._driver.when_over(partial(callback, self))
+
+    async def code(self) -> Any:
+        return await (await self._driver.wait_for_outcome()).code()
+
+    async def details(self) -> Any:
+        return await (await self._driver.wait_for_outcome()).details()
+
+    async def debug_error_string(self) -> Any:
+        return await (await self._driver.wait_for_outcome()).debug_error_string()
+
+    async def trailing_metadata(self) -> Any:
+        return await (await self._driver.wait_for_outcome()).trailing_metadata()
+
+
+class PromisedCall(_Status, grpc.aio.UnaryUnaryCall):  # type: ignore[type-arg]
+    async def initial_metadata(self) -> Any:
+        return await (await self._driver.wait_for_outcome()).initial_metadata()
+
+    async def wait_for_connection(self) -> None:
+        await (await self._driver.wait_for_outcome()).wait_for_connection()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        try:
+            outcome = yield from self._driver.wait_for_outcome().__await__()
+        except asyncio.CancelledError:
+            self._driver.cancel()
+            raise
+        return (yield from outcome.__await__())
+
+
+class AioCall(_Status):
+    _driver: AioDriver
+
+    def __init__(self, driver: AioDriver, writes: Writes | None = None) -> None:
+        self._driver = driver
+        self._writes = writes
+
+    async def initial_metadata(self) -> Any:
+        driver = self._driver
+        attempt = None
+        while driver.call.plan.streaming and (attempt := await self._borrow(attempt)) is not None:
+            headers = None
+            try:
+                headers = await attempt.handle.initial_metadata()
+            finally:
+                driver.give_back(attempt, delivered=bool(headers))
+            if driver.is_final(attempt) or await self._outlasts_grace(attempt):
+                return headers
+        await driver.wait_for_outcome()
+        return await driver.source_of_headers().initial_metadata()
+
+    async def wait_for_connection(self) -> None:
+        driver = self._driver
+        attempt = None
+        while driver.call.plan.streaming and (attempt := await self._borrow(attempt)) is not None:
+            driver.give_back(attempt, delivered=False)
+            try:
+                await attempt.handle.wait_for_connection()
+            except grpc.aio.AioRpcError:
+                continue
+            return
+        await (await driver.wait_for_outcome()).wait_for_connection()
+
+    async def _borrow(self, after: Attempt | None) -> Attempt | None:
+        """The next running attempt, or None once the call is over."""
+        driver = self._driver
+        while driver.outcome is None:
+            if (attempt := driver.borrow(after)) is not None:
+                return attempt
+            await driver.next_change()
+        return None
+
+    async def _outlasts_grace(self, attempt: Attempt) -> bool:
+        if attempt in self._driver.call.running:
+            await asyncio.wait([self._driver.next_change()], timeout=EMPTY_HEADERS_GRACE)
+        return attempt in self._driver.call.running
+
+
+class _UnaryResponse(AioCall):
+    def __await__(self) -> Generator[Any, None, Any]:
+        driver = self._driver
+        tried = None
+        try:
+            while driver.outcome is None:
+                attempt = driver.latest
+                if attempt is None or attempt is tried or driver.call.plan.hedge_after is not None:
+                    yield from driver.next_change()
+                    continue
+                tried = attempt
+                try:
+                    response = yield from attempt.handle.__await__()
+                except grpc.aio.AioRpcError:
+                    driver.report(attempt)
+                else:
+                    if driver.outcome is None:
+                        driver.report(attempt)
+                    return response
+        except asyncio.CancelledError:
+            driver.cancel()
+            raise
+        except Exception as error:
+            driver.end_early(error)
+            raise
+        return (yield from driver.outcome.__await__())
+
+
+class _StreamResponse(AioCall):
+    _spent: Attempt | None = None
+    _error: grpc.aio.AioRpcError | None = None
+
+    def __del__(self) -> None:
+        # Nobody can read it any more, and it would hold its permit for as long as the server liked.
+        if self._driver.outcome is None:
+            self._driver.cancel_soon()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        message = await self._read(lambda handle: anext(aiter(handle), grpc.aio.EOF))
+        if message is grpc.aio.EOF:
+            raise StopAsyncIteration
+        return message
+
+    async def read(self) -> Any:
+        return await self._read(lambda handle: handle.read())
+
+    async def _read(self, fetch: Callable[[Any], Awaitable[Any]]) -> Any:
+        driver = self._driver
+        try:
+            while (attempt := await self._borrow(self._spent)) is not None:
+                message, self._error = grpc.aio.EOF, None
+                try:
+                    message = await fetch(attempt.handle)
+                except grpc.aio.AioRpcError as error:
+                    self._error = error
+                finally:
+                    driver.give_back(attempt, delivered=message is not grpc.aio.EOF)
+                if message is not grpc.aio.EOF:
+                    return message
+                self._spent = attempt
+                if not attempt.handle.done():
+                    # An inner interceptor ended the stream itself.
+                    driver.end_early(self._error)
+                    return self._end_of_stream()
+                driver.report(attempt)
+        except asyncio.CancelledError:
+            driver.cancel()
+            raise
+        except grpc.aio.UsageError:
+            raise
+        except Exception as error:
+            driver.end_early(error)
+            raise
+        is_stand_in = isinstance(driver.outcome, AioStandIn)
+        if self._spent is not None and self._spent.handle is driver.outcome and not is_stand_in:
+            return self._end_of_stream()
+        return await fetch(driver.outcome)
+
+    def _end_of_stream(self) -> Any:
+        if self._error is not None:
+            raise self._error
+        return grpc.aio.EOF
+
+
+class _StreamRequest(AioCall):
+    # grpcio's own wrapper reads this from whatever an interceptor returns.
+    _done_writing_flag = False
+
+    async def write(self, request: Any) -> None:
+        writes, driver = self._own_writes(), self._driver
+        if isinstance(driver.outcome, AioStandIn) and driver.outcome.is_refusal:
+            driver.outcome.raise_error()
+        if self.done():
+            raise asyncio.InvalidStateError("RPC already finished.")
+        if writes.half_closed:
+            raise asyncio.InvalidStateError('RPC is half closed after calling "done_writing".')
+        try:
+            was_sent = await writes.write(request)
+        except asyncio.CancelledError:
+            driver.cancel()
+            raise
+        if not was_sent:
+            if self.cancelled():  # This task was not, and must not be told that it was.
+                raise asyncio.InvalidStateError("RPC already finished.")
+            # On a finished call this raises the status, unless it is OK.
+            await (await driver.wait_for_outcome()).wait_for_connection()
+
+    async def done_writing(self) -> None:
+        self._own_writes().half_close()
+
+    def _own_writes(self) -> Writes:
+        if self._writes is None:
+            raise grpc.aio.UsageError(_API_STYLE_ERROR)
+        return self._writes
+
+
+class UnaryUnaryCall(_UnaryResponse, grpc.aio.UnaryUnaryCall):  # type: ignore[type-arg]
+    pass
+
+
+class UnaryStreamCall(_StreamResponse, grpc.aio.UnaryStreamCall):  # type: ignore[type-arg]
+    pass
+
+
+class StreamUnaryCall(_StreamRequest, _UnaryResponse, grpc.aio.StreamUnaryCall):  # type: ignore[type-arg]
+    def __del__(self) -> None:
+        # Nobody can finish the upload any more.
+        if self._driver.outcome is None and self._writes is not None and not self._writes.half_closed:
+            self._driver.cancel_soon()
+
+
+class StreamStreamCall(_StreamRequest, _StreamResponse, grpc.aio.StreamStreamCall):  # type: ignore[type-arg]
+    pass

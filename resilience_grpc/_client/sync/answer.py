@@ -1,0 +1,62 @@
+"""Turns the result of a shared or rescued call into what a sync caller holds, and back."""
+
+from typing import Any
+
+import grpc
+
+from ..._core.raised import refusal_in, reply_in
+from ..._core.unary.promise import CANCELLED, Result
+from ..._core.wire import fallback_trailers
+from ..errors import SyncCancelled, SyncEnded, SyncFailure, SyncRejected, sync_stand_in
+
+
+class SyncAnswer(SyncEnded):
+    def __init__(self, response: Any, headers: Any = (), trailers: Any = ()) -> None:
+        super().__init__(grpc.StatusCode.OK, "", headers, trailers)
+        self._response = response
+
+    def result(self, timeout: float | None = None) -> Any:
+        return self._response
+
+    def exception(self, timeout: float | None = None) -> None:
+        return None
+
+    def traceback(self, timeout: float | None = None) -> None:
+        return None
+
+
+def result_in(finished: Any) -> Result:
+    if isinstance(finished, SyncCancelled):
+        return CANCELLED
+    try:
+        return Result(grpc.StatusCode.OK, finished.result(), origin=finished)
+    except Exception as error:
+        return Result(finished.code(), error=error, origin=finished)
+
+
+def finished_call(result: Result) -> Any:
+    if result is CANCELLED:
+        return SyncCancelled()
+    if result.code is not grpc.StatusCode.OK:
+        return result.error if isinstance(result.error, grpc.Future) else sync_stand_in(result.error)
+    origin = result.origin
+    if origin is None:
+        return SyncAnswer(result.response, trailers=fallback_trailers(result.degraded))
+    if result.ending is None:
+        return origin
+    return SyncAnswer(result.response, origin.initial_metadata(), origin.trailing_metadata())
+
+
+def with_sync_error(failure: Result) -> Result:
+    """Callers who shared a call each get an error of their own, since raising one writes on it."""
+    error: Any = failure.error
+    if error is None:
+        error = SyncFailure(failure.code, failure.details)
+    elif failure.ending is None or reply_in(error) is None:
+        return failure
+    elif (refusal := refusal_in(error)) is not None:
+        error = SyncRejected(refusal)
+    else:
+        headers, trailers = tuple(error.initial_metadata() or ()), tuple(error.trailing_metadata() or ())
+        error = SyncFailure(failure.code, error.details(), headers=headers, trailers=trailers)
+    return failure._replace(error=error)

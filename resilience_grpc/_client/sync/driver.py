@@ -1,0 +1,57 @@
+from functools import partial
+from typing import Any
+
+import grpc
+
+from ..._core.client.attempt import Attempt
+from ..._core.client.call import ClientCall
+from ..._core.client.driver import Driver
+from ..._core.refusals import Refusal
+from ..._runtime.threads import Threads
+from ..endpoint import Send
+from ..errors import sync_stand_in
+from .iterator_call import IteratorCall
+from .replies import reply_of
+from .waiting import SyncWaiting
+
+
+class SyncDriver(Driver[Any], SyncWaiting):
+    """Drives a future or a stream from grpcio's callbacks and the timer thread."""
+
+    def __init__(self, call: ClientCall, send: Send, threads: Threads) -> None:
+        Driver.__init__(self, call, threads.timers)
+        SyncWaiting.__init__(self, threads)
+        self._send_attempt = send
+
+    def wait_for_attempt(self, after: Attempt | None, timeout: float | None = None) -> bool:
+        """Waits for the end of the call, or for an attempt later than `after`."""
+        return self.wait_until(lambda: self.outcome is not None or self.latest is not after, timeout)
+
+    def report(self, attempt: Attempt) -> None:
+        self.attempt_ended(attempt, reply_of(attempt.handle, self._headers_matter(attempt)))
+
+    def _headers_matter(self, attempt: Attempt) -> bool:
+        return self.call.plan.streaming and not self.is_final(attempt) and attempt in self.call.running
+
+    def _report_from_callback(self, attempt: Attempt, _: object) -> None:
+        if self._headers_matter(attempt) and attempt.handle.code() is not grpc.StatusCode.OK:
+            # The headers can come after the status, and grpcio needs this very thread to deliver them.
+            self._threads.run_aside(partial(self.report, attempt))
+        else:
+            self.attempt_ended(attempt, reply_of(attempt.handle))
+
+    def _send(self, attempt: Attempt) -> Any:
+        handle = self._send_attempt(attempt)
+        return handle if hasattr(handle, "add_done_callback") else IteratorCall(handle)
+
+    def _watch(self, attempt: Attempt) -> None:
+        attempt.handle.add_done_callback(partial(self._report_from_callback, attempt))
+
+    def _abort(self, handle: Any) -> None:
+        handle.cancel()
+
+    def _stand_in(self, cause: Refusal | BaseException | None) -> Any:
+        return sync_stand_in(cause)
+
+    def _changed(self) -> None:
+        self._announce()

@@ -1,0 +1,1 @@
+"""Commands: any function, under the client policies."""

@@ -1,0 +1,162 @@
+"""Runs a user's function under the client policies: inline, on its own pool, or in a task."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import copy_context
+from time import monotonic
+from typing import Any, NamedTuple
+
+from grpc import StatusCode
+
+from .._client.endpoint import Attachment
+from .._client.errors import CommandTimeout, SyncFailure, SyncRejected
+from .._client.responses import PlainResponses
+from .._client.sync.answer import SyncAnswer
+from .._client.sync.blocking import run_blocking
+from .._core.client.attempt import Attempt
+from .._core.client.call import ClientCall
+from .._core.plans.routes import Route
+from .._core.unary.key import Invocation
+from .._core.unary.pipeline import UnaryPipeline
+from .._core.unary.promise import CANCELLED, Promise, Result, settled
+from .._core.unary.transport import Transport
+from .._runtime.runners import OnLoop, OnThreads, await_promise, result_of, wait_for
+from .._runtime.threads import Threads
+from .driver import CommandDriver, Errors, Run
+
+
+class _Job(NamedTuple):
+    function: Callable[[], Any]
+    business_errors: Errors
+
+
+def command(function: Callable[..., Any], name: str, business_errors: Errors, attachment: Attachment) -> Any:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("a generator cannot be a command: its work is done after it has returned")
+    route = Route(f"/{name}", False, attachment.target, is_command=True)
+    registry, threads = attachment.registry, attachment.threads
+
+    def start(transport: Transport, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Promise:
+        plan = registry.client_plan(route)
+        request = _request(function, args, kwargs) if plan.is_indirect else None
+        invocation = Invocation(request, None, None, attachment, PlainResponses())
+        return UnaryPipeline(ClientCall(plan, None, monotonic()), invocation, transport).start()
+
+    @functools.wraps(function)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        transport = _ThreadTransport(
+            threads, _Job(functools.partial(_finished_value, function, args, kwargs), business_errors)
+        )
+        return _value_of(
+            wait_for(start(transport, args, kwargs)), SyncFailure(CANCELLED.code, CANCELLED.details)
+        )
+
+    @functools.wraps(function)
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        transport = _LoopTransport(
+            threads, _Job(functools.partial(function, *args, **kwargs), business_errors)
+        )
+        return _value_of(await await_promise(start(transport, args, kwargs)), asyncio.CancelledError())
+
+    return awaited if inspect.iscoroutinefunction(function) else blocking
+
+
+def _finished_value(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    value = function(*args, **kwargs)
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("a command that returns a coroutine must be `async def`; put @command nearest to it")
+    return value
+
+
+def _request(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What a fallback handler or batcher is given: the only argument, or all of them by name."""
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return next(iter(bound.arguments.values())) if len(bound.arguments) == 1 else dict(bound.arguments)
+
+
+def _value_of(result: Result, cancellation: BaseException) -> Any:
+    if result.code is StatusCode.OK:
+        return result.response
+    raise result.error or cancellation
+
+
+def _with_error(failure: Result) -> Result:
+    if failure.error is not None:
+        return failure
+    kind = CommandTimeout if failure.code is StatusCode.DEADLINE_EXCEEDED else SyncFailure
+    return failure._replace(error=kind(failure.code, failure.details))
+
+
+class _LoopTransport(OnLoop):
+    with_error = staticmethod(_with_error)
+
+    def __init__(self, threads: Threads, job: _Job) -> None:
+        super().__init__(threads)
+        self._job = job
+
+    def send(self, call: ClientCall) -> Promise:
+        def launch(_: object) -> Promise:
+            return self.run(self._job.function, nullcontext)
+
+        driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected, False)
+        driver.start()
+        return driver.promise
+
+
+class _ThreadTransport(OnThreads):
+    with_error = staticmethod(_with_error)
+
+    def __init__(self, threads: Threads, job: _Job) -> None:
+        super().__init__(threads)
+        self._job = job
+
+    def send(self, call: ClientCall) -> Promise:
+        if not (call.plan.is_isolated or call.is_shared):
+            self._is_inline = True
+            return settled(self._run_inline(call))
+        launch = functools.partial(self._launch, call)
+        driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected, True)
+        driver.start()
+        return driver.promise
+
+    def _launch(self, call: ClientCall, release: Callable[[], None]) -> Promise:
+        plan, work, context = call.plan, Promise(), copy_context()
+
+        def run() -> None:
+            guard = plan.flights.running if plan.flights else nullcontext
+            result = work.result or context.run(result_of, self._job.function, guard)
+            release()
+            work.settle(result)
+
+        try:
+            if plan.is_isolated and plan.limiter is not None:
+                self._threads.pool(plan.limiter, plan.method).run(run, plan.limiter.limit)
+            else:
+                self._threads.workers.run(run)
+        except RuntimeError as error:
+            release()
+            work.settle(Result(StatusCode.UNKNOWN, error=error))
+        return work
+
+    def _run_inline(self, call: ClientCall) -> Result:
+        def send(attempt: Attempt) -> tuple[Result, SyncAnswer]:
+            run = Run(attempt, self._job.business_errors)
+            call.interrupt = run.request.cancel
+            result = run.judged(run.scope.run(result_of, self._job.function, nullcontext, Exception))
+            trailers = run.reply(result).trailers
+            if result.error is not None:
+                raise SyncFailure(result.code, "", result.error, trailers=trailers)
+            return result, SyncAnswer(None, trailers=trailers)
+
+        try:
+            result: Result = run_blocking(call, send, True)[0]
+        except SyncFailure as failure:
+            return Result(failure.code(), error=failure.exception())
+        except BaseException as error:
+            return Result(StatusCode.UNKNOWN, error=error)
+        return result

@@ -1,0 +1,1 @@
+"""One outbound call: its attempts, what each holds, and whether another follows."""

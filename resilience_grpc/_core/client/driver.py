@@ -1,0 +1,227 @@
+"""Runs a `ClientCall` from callbacks: for futures, streams, hedges and aio.
+
+A subclass says how to send, watch and cancel one attempt. Decisions are taken under the lock and acted on
+outside it, because sending and cancelling run other people's interceptors and callbacks.
+"""
+
+import contextvars
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from grpc import StatusCode
+
+from ..._mechanisms.ticket import Ticket
+from ..refusals import Refusal
+from ..scheduler import Scheduler, Timer
+from .attempt import Attempt, Reply
+from .call import ClientCall
+from .replay import ReplayLog
+
+Handle = TypeVar("Handle")
+
+_LOCAL_FAILURE = Reply(StatusCode.UNKNOWN, is_local=True)
+
+
+class Driver(ABC, Generic[Handle]):
+    outcome: Handle | None = None  # What the caller gets. Set once, when the call is over.
+    latest: Attempt | None = None  # The last attempt sent.
+    replay: ReplayLog | None = None
+    _last_failure: Handle | None = None
+    _timer: Timer | None = None
+    _turn = 0  # Names the one wake-up that is awaited; any other is stale.
+
+    def __init__(self, call: ClientCall, scheduler: Scheduler) -> None:
+        self.call = call
+        self.scheduler = scheduler
+        self._lock = threading.Lock()
+        call.context = self._context = contextvars.copy_context()
+
+    @abstractmethod
+    def _send(self, attempt: Attempt) -> Handle: ...
+
+    @abstractmethod
+    def _watch(self, attempt: Attempt) -> None:
+        """Arranges for `attempt_ended`."""
+
+    @abstractmethod
+    def _abort(self, handle: Handle) -> None: ...
+
+    @abstractmethod
+    def _stand_in(self, cause: Refusal | BaseException | None) -> Handle:
+        """The outcome of a call that no attempt answers: refused, failed to send, or (None) cancelled."""
+
+    @abstractmethod
+    def _changed(self) -> None:
+        """An attempt was sent, or the call is over."""
+
+    def start(self) -> None:
+        """Raises whatever sending the first attempt raises, as a bare channel would."""
+        if self.call.request is not None:
+            self.call.interrupt = self.cancel_soon
+        self._advance(0, self.call.started_at, may_raise=True)
+
+    def cancel(self) -> bool:
+        return self.end_early(None)
+
+    def cancel_soon(self) -> None:
+        self.scheduler.call_soon(self.cancel)
+
+    def end_early(self, cause: BaseException | None, timed_out: bool = False) -> bool:
+        with self._lock:
+            if self.outcome is not None:
+                return False
+            losers = self._conclude(self._stand_in(cause), timed_out)
+        self._wind_up(losers)
+        return True
+
+    def attempt_ended(self, attempt: Attempt, reply: Reply) -> None:
+        """May be called more than once for an attempt."""
+        call = self.call
+        losers = None
+        with self._lock:
+            if attempt not in call.running:
+                return
+            if attempt.readers and not attempt.committed:
+                # A reader may be about to return a message, and that would rule out a retry.
+                attempt.held_reply = reply
+                return
+            replayable = self.replay is None or reply.code is StatusCode.OK or self.replay.rewind()
+            delay = call.finish(attempt, reply, self.scheduler.now(), replayable)
+            if call.settled:
+                losers = self._conclude(attempt.handle)
+            else:
+                self._last_failure = attempt.handle
+                if delay is not None:
+                    self._wake_after(delay)
+        if losers is not None:
+            self._wind_up(losers)
+        else:
+            self._publish()
+
+    def take_permit(self, attempt: Attempt) -> Callable[[], None]:
+        """For an attempt that cannot be stopped. Its permit is held until the result is called."""
+        with self._lock:
+            limiter, attempt.limiter = attempt.limiter if attempt in self.call.running else None, None
+
+        def release() -> None:
+            if limiter is not None:
+                limiter.release(self.scheduler.now())
+
+        return release
+
+    def borrow(self, after: Attempt | None) -> Attempt | None:
+        """The running attempt, for a reader who is done with `after`. Each is handed to `give_back`."""
+        with self._lock:
+            attempt = self.latest
+            if attempt is None or attempt is after or attempt not in self.call.running:
+                return None
+            attempt.readers += 1
+            return attempt
+
+    def give_back(self, attempt: Attempt, delivered: bool) -> None:
+        with self._lock:
+            attempt.readers -= 1
+            if delivered and not attempt.committed and self.outcome is None:
+                self.call.commit(attempt, self.scheduler.now())
+                if self.replay is not None:
+                    self.replay.commit()
+            reply, attempt.held_reply = attempt.held_reply, None
+        self._publish()
+        if reply is not None:
+            self.attempt_ended(attempt, reply)
+
+    def is_final(self, attempt: Attempt) -> bool:
+        """Whether no other attempt can take this one's place."""
+        return attempt.committed or (attempt is self.latest and not self.call.may_send_again)
+
+    def source_of_headers(self) -> Any:
+        """For a call that is over. A stream keeps the headers that it had when it was cancelled."""
+        latest = self.latest
+        return latest.handle if latest is not None and latest.committed else self.outcome
+
+    def _advance(self, turn: int, now: float, may_raise: bool = False) -> None:
+        call = self.call
+        losers = None
+        with self._lock:
+            if turn != self._turn or self.outcome is not None:
+                return
+            self._turn += 1
+            step = call.begin(now)
+            if isinstance(step, Attempt):
+                if call.plan.hedge_after is not None and (delay := call.hedge_delay()) is not None:
+                    self._wake_after(delay)
+            elif isinstance(step, Ticket):
+                step.on_decided(partial(self.scheduler.call_soon, self._wake_after(step.patience)))
+            elif call.settled:
+                failure = self._last_failure
+                losers = self._conclude(self._stand_in(step) if failure is None else failure)
+        if losers is not None:
+            self._wind_up(losers)
+        elif isinstance(step, Attempt):
+            self._launch(step, may_raise)
+
+    def _launch(self, attempt: Attempt, may_raise: bool) -> None:
+        try:
+            self._publish()
+            handle = self._send(attempt)
+        except BaseException as error:
+            self._failed_to_send(attempt, error)
+            if may_raise or not isinstance(error, Exception):
+                raise
+            return
+        with self._lock:
+            attempt.handle = handle
+            is_wanted = self.outcome is None
+            if is_wanted:
+                self.latest = attempt
+        if is_wanted:
+            self._watch(attempt)
+            self._changed()
+        else:
+            self._abort(handle)
+
+    def _failed_to_send(self, attempt: Attempt, error: BaseException) -> None:
+        # For instance on a channel closed during the backoff. The caller is owed the last real error.
+        failure = self._last_failure
+        attempt.handle = self._stand_in(error) if failure is None else failure
+        self.attempt_ended(attempt, _LOCAL_FAILURE)
+
+    def _wake_after(self, delay: float) -> "partial[None]":
+        if self._timer is not None:
+            self._timer.cancel()
+        self._turn += 1
+        # In the caller's context, so that inner interceptors see the same trace for every attempt.
+        wake = partial(self._advance_in_context, self._turn)
+        self._timer = self.scheduler.call_later(delay, wake)
+        return wake
+
+    def _advance_in_context(self, turn: int) -> None:
+        self._context.copy().run(self._advance, turn, self.scheduler.now())
+
+    def _conclude(self, outcome: Handle, timed_out: bool = False) -> list[Handle]:
+        losers = [attempt.handle for attempt in self.call.running if attempt.handle is not None]
+        if timed_out:
+            self.call.expire(self.scheduler.now())
+        self.call.close(self.scheduler.now())
+        if self._timer is not None:
+            self._timer.cancel()
+        if self.replay is not None:
+            self.replay.commit()
+        self._last_failure = self._timer = None
+        self.outcome = outcome
+        return losers
+
+    def _wind_up(self, losers: list[Handle]) -> None:
+        try:
+            for handle in losers:
+                self._abort(handle)
+            self._publish()
+        finally:
+            self._changed()
+
+    def _publish(self) -> None:
+        if self.call.journal is not None:
+            self.call.journal.publish()

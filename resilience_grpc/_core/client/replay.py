@@ -1,0 +1,112 @@
+"""Keeps a stream's requests so that a retry can send them again.
+
+Each attempt is a reader with a number. An attempt can end while it waits for the caller's next message;
+that message then goes into the log for the next reader, whatever its size, so that none is lost.
+"""
+
+import threading
+from enum import Enum
+from typing import Any
+
+from ..._mechanisms.byte_pool import BytePool
+from ..messages import Frozen, freeze
+
+# Even an empty message takes memory to keep.
+_SMALLEST_CHARGE = 64
+
+
+class Next(Enum):
+    PULL = "pull"  # Take the caller's next message, and pass it to `record`, or call `end`.
+    WAIT = "wait"  # An earlier reader is still pulling. Ask again when it has finished.
+    END = "end"
+    STALE = "stale"  # This reader's attempt is over.
+
+
+class ReplayLog:
+    def __init__(self, limit: int, pool: BytePool) -> None:
+        self.reader = 0
+        self._limit = limit
+        self._pool = pool
+        self._lock = threading.Lock()
+        self._kept: list[Any] = []
+        self._position = 0
+        self._reserved = 0
+        self._replayable = True
+        self._pulling = False
+        self._ended = False
+        self._error: BaseException | None = None
+
+    def next(self, reader: int) -> Any:
+        """A message to send again, or a `Next`. Raises what the caller's iterator raised."""
+        with self._lock:
+            if reader != self.reader:
+                return Next.STALE
+            if self._position == len(self._kept):
+                return self._next_from_source()
+            kept = self._kept[self._position]
+            self._position += 1
+            self._drop_if_useless()
+        return kept.thaw() if isinstance(kept, Frozen) else kept
+
+    def record(self, reader: int, message: Any) -> bool:
+        """Whether the reader should send the message that it pulled."""
+        frozen = freeze(message) if self._replayable else None
+        with self._lock:
+            self._pulling = False
+            if frozen is None or not self._reserve(max(len(frozen.data), _SMALLEST_CHARGE)):
+                self._stop_keeping()
+            self._kept.append(message if frozen is None else frozen)
+            if reader != self.reader:
+                return False
+            self._position += 1
+            self._drop_if_useless()
+            return True
+
+    def end(self, error: BaseException | None = None) -> None:
+        with self._lock:
+            self._pulling = False
+            self._ended = True
+            self._error = error
+            if error is not None:
+                self._stop_keeping()
+
+    def rewind(self) -> bool:
+        """Retires the reader, whose attempt has failed. False if another could not send everything."""
+        with self._lock:
+            self.reader += 1
+            if self._replayable:
+                self._position = 0
+            return self._replayable
+
+    def commit(self) -> None:
+        """There will be no further attempt."""
+        with self._lock:
+            self._stop_keeping()
+            self._drop_if_useless()
+
+    def _next_from_source(self) -> Next:
+        if self._error is not None:
+            raise self._error
+        if self._ended:
+            return Next.END
+        if self._pulling:
+            return Next.WAIT
+        self._pulling = True
+        return Next.PULL
+
+    def _reserve(self, size: int) -> bool:
+        if not self._replayable or self._reserved + size > self._limit or not self._pool.reserve(size):
+            return False
+        self._reserved += size
+        return True
+
+    def _stop_keeping(self) -> None:
+        self._replayable = False
+        if self._reserved:
+            self._pool.release(self._reserved)
+            self._reserved = 0
+
+    def _drop_if_useless(self) -> None:
+        if not self._replayable and self._position == len(self._kept):
+            self._kept.clear()
+            self._position = 0

@@ -1,0 +1,232 @@
+"""Joins one policy's settings with the state that they call for."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from ..._mechanisms.breaker import Breaker
+from ..._mechanisms.budget import Budget
+from ..._mechanisms.health import Health
+from ..._mechanisms.latency_tracker import LatencyTracker
+from ..._mechanisms.limiter import Limiter
+from ..._mechanisms.rate_limiter import RateLimiter
+from ..._mechanisms.shedder import Shedder
+from ..._mechanisms.throttler import Throttler
+from ..._policy.levels import Level
+from ..._policy.loader import Policy
+from ..._policy.schema import FAILURE_CODES, ClientSettings, Concurrency, HealthCheck, Retry
+from ..._policy.values import Percentile
+from ..events import Observer
+from ..refusals import Reason
+from ..unary.groups import Groups
+from .functions import Functions
+from .plans import ClientPlan, ServerPlan
+from .routes import Route
+from .states import Series, StateKey, States
+
+# Refusing these makes an orchestrator restart a server that is only busy, and blinds its operator.
+INFRASTRUCTURE = ("grpc.health.", "grpc.reflection.", "grpc.channelz.", "resilience_grpc.admin.")
+# How long a command with no deadline may wait in its pool's queue.
+_LONGEST_WAIT = 86400.0
+
+_NONE_OBSERVED: frozenset[Reason] = frozenset()
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class Compiler:
+    policy: Policy
+    states: States
+    functions: Functions
+    observer: Observer
+    random: Callable[[], float]
+
+    def client(self, route: Route) -> ClientPlan:
+        level = self.policy.client.level_for(route.service, route.method)
+        settings, breaker = level.settings, level.settings.circuit_breaker
+        pool = self._pool(level, route) if route.is_command else None
+        refusers = {
+            Reason.CIRCUIT_OPEN: breaker,
+            Reason.THROTTLED: settings.throttle,
+            Reason.RATE_LIMIT: settings.rate_limit,
+        }
+        # A pool is never only observed: that would leave its threads unbounded.
+        limits = refusers if pool else {**refusers, Reason.CONCURRENCY_LIMIT: settings.concurrency}
+        plan = ClientPlan(
+            method=route.name,
+            target=route.target,
+            streaming=route.streaming,
+            observer=self.observer,
+            random=self.random,
+            statistics=self.states.statistics(Series("client", route.target, route.name)),
+            observed=self._observed(limits, settings.mode or self.policy.file.client.mode),
+            timeout=_time_limit(level, route, "timeout", settings.timeout),
+            wait_for_ready=settings.wait_for_ready,
+            idempotent=settings.idempotent,
+            replay_memory=self.states.replay_memory,
+            failure_codes=breaker.codes if breaker else FAILURE_CODES,
+            slow_call=breaker.slow_call
+            if breaker and breaker.slow_call and not route.streaming
+            else math.inf,
+            breaker=self._mechanism(level, route, "circuit_breaker", Breaker, self.random),
+            breaker_name=_owner(level, route, "circuit_breaker"),
+            health=self.health(route.target, route.service)
+            if settings.health_check and not route.is_command
+            else None,
+            throttler=self._mechanism(level, route, "throttle", Throttler, self.random),
+            rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
+            limiter=pool or self._mechanism(level, route, "concurrency", Limiter),
+            is_isolated=pool is not None,
+            ignored_metadata=settings.ignore_metadata,
+            cache=self.states.cache,
+            functions=self.functions,
+        )
+        plan = self._with_further_attempts(plan, level, route)
+        if route.streaming:
+            return plan
+        plan = self._with_other_answers(plan, settings)
+        is_adaptive = plan.limiter is not None and plan.limiter.adaptive is not None
+        extras = (
+            plan.is_indirect,
+            settings.hedge,
+            plan.health,
+            plan.throttler,
+            plan.rate_limiter,
+            is_adaptive,
+        )
+        return replace(plan, is_fast=not any(extras))
+
+    def health_check(self, service: str) -> HealthCheck | None:
+        settings = self.policy.client.level_for(service, "").settings.health_check
+        return None if service.startswith(INFRASTRUCTURE) else settings
+
+    def health(self, target: str | None, service: str) -> Health | None:
+        if (settings := self.health_check(service)) is None:
+            return None
+        return self.states.configured(StateKey("client", "health_check", target, service), Health, settings)
+
+    def server(self, route: Route) -> ServerPlan:
+        level = self.policy.server.level_for(route.service, route.method)
+        settings, server = level.settings, self.policy.file.server
+        is_infrastructure = route.service.startswith(INFRASTRUCTURE)
+
+        def applies(key: str) -> bool:
+            return not (is_infrastructure and level.comes_from_defaults(key))
+
+        def mechanism(key: str, create: Callable[..., _T]) -> _T | None:
+            return self._mechanism(level, route, key, create) if applies(key) else None
+
+        shedder = None
+        if server.load_shedding is not None and not is_infrastructure:
+            key = StateKey("server", "load_shedding", None, "")
+            shedder = self.states.configured(key, Shedder, server.load_shedding)
+        refusers = {
+            Reason.RATE_LIMIT: settings.rate_limit,
+            Reason.CONCURRENCY_LIMIT: settings.concurrency,
+            Reason.OVERLOAD: server.load_shedding,
+            Reason.DEADLINE: None,
+        }
+        trust = settings.trust_priority
+        return ServerPlan(
+            method=route.name,
+            streaming=route.streaming,
+            observer=self.observer,
+            statistics=self.states.statistics(Series("server", None, route.name)),
+            observed=self._observed(refusers, settings.mode or server.mode),
+            timeout=_time_limit(level, route, "timeout", settings.timeout),
+            min_time_remaining=(applies("min_time_remaining") and settings.min_time_remaining) or 0.0,
+            margin=server.deadline_margin,
+            priority=settings.priority,
+            trusts_priority=server.trust_priority if trust is None else trust,
+            rate_limiter=mechanism("rate_limit", RateLimiter),
+            limiter=mechanism("concurrency", Limiter),
+            shedder=shedder,
+        )
+
+    def _observed(self, refusers: dict[Reason, Any], level_mode: str | None) -> frozenset[Reason]:
+        otherwise = level_mode or self.policy.file.mode
+        modes = {reason: (settings and settings.mode) or otherwise for reason, settings in refusers.items()}
+        return frozenset(reason for reason, mode in modes.items() if mode == "observe") or _NONE_OBSERVED
+
+    def _mechanism(
+        self, level: Level[Any], route: Route, name: str, create: Callable[..., _T], *arguments: Any
+    ) -> _T | None:
+        settings = getattr(level.settings, name)
+        if settings is None:
+            return None
+        key = StateKey(str(level.path[0]), name, route.target, _owner(level, route, name))
+        return self.states.configured(key, create, settings, *arguments)
+
+    def _pool(self, level: Level[ClientSettings], route: Route) -> Limiter | None:
+        if (isolation := level.settings.isolation) is None:
+            return None
+        limit = Concurrency.model_construct(
+            limit=isolation.threads, max_queue=isolation.queue, max_wait=_LONGEST_WAIT
+        )
+        key = StateKey("client", "isolation", route.target, _owner(level, route, "isolation"))
+        return self.states.configured(key, Limiter, limit)
+
+    def _with_further_attempts(
+        self, plan: ClientPlan, level: Level[ClientSettings], route: Route
+    ) -> ClientPlan:
+        retry, hedge = level.settings.retry, level.settings.hedge
+        if retry is not None:
+            plan = replace(
+                plan,
+                max_attempts=retry.max_attempts,
+                retry_codes=retry.codes,
+                backoff=retry.backoff,
+                attempt_timeout=_time_limit(level, route, "retry.attempt_timeout", retry.attempt_timeout),
+                replay_buffer=retry.replay_buffer,
+            )
+        elif hedge is not None:
+            plan = replace(
+                plan,
+                max_attempts=hedge.max_attempts,
+                retry_codes=hedge.codes,
+                hedge_after=None if route.streaming else self._hedge_delay(plan, hedge.after),
+                replay_buffer=Retry.model_fields["replay_buffer"].default,
+            )
+        else:
+            return plan
+        return replace(plan, budget=self._mechanism(level, route, "retry_budget", Budget))
+
+    def _hedge_delay(self, plan: ClientPlan, after: float | Percentile) -> float | LatencyTracker:
+        if not isinstance(after, Percentile):
+            return after
+        return self.states.configured(_own(plan, "hedge"), LatencyTracker, after.fraction)
+
+    def _with_other_answers(self, plan: ClientPlan, settings: ClientSettings) -> ClientPlan:
+        fallback, states = settings.fallback, self.states
+        if not (fallback or settings.collapse or settings.batch):
+            return plan
+        handler_limiter = None
+        if fallback and fallback.handler:
+            limit = Concurrency.model_construct(limit=fallback.max_concurrent)
+            handler_limiter = states.configured(_own(plan, "fallback"), Limiter, limit)
+        return replace(
+            plan,
+            is_indirect=True,
+            fallback=fallback,
+            handler_limiter=handler_limiter,
+            flights=states.get(_own(plan, "collapse"), Groups) if settings.collapse else None,
+            batch=settings.batch,
+            batches=states.get(_own(plan, "batch"), Groups) if settings.batch else None,
+        )
+
+
+def _own(plan: ClientPlan, mechanism: str) -> StateKey:
+    return StateKey("client", mechanism, plan.target, plan.method)
+
+
+def _owner(level: Level[Any], route: Route, mechanism: str) -> str:
+    return route.service if level.shares_with_service(mechanism) else route.name
+
+
+def _time_limit(level: Level[Any], route: Route, key: str, seconds: float | None) -> float:
+    # A limit meant for every call must not cut a watch that is meant to last.
+    if seconds is None or (route.streaming and level.comes_from_defaults(key)):
+        return math.inf
+    return seconds

@@ -1,0 +1,1 @@
+"""One inbound call: its admission, and what its reply tells the caller."""

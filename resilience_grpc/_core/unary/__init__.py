@@ -1,0 +1,1 @@
+"""Other ways to answer a unary call: fallbacks, collapsing and batching."""

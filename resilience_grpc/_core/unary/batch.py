@@ -1,0 +1,155 @@
+"""Different calls made close together become one call of the user's batcher."""
+
+import inspect
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+from grpc import StatusCode
+
+from ..._mechanisms.statistics import Outcome
+from ..classify import outcome_of
+from ..client.account import Ending
+from ..client.attempt import Reply
+from ..client.call import ClientCall
+from ..context import RequestContext
+from ..messages import copy_of
+from ..raised import outcome_of_error, reply_in
+from ..wire import STOP
+from .groups import Groups
+from .key import Invocation
+from .promise import Promise, Result
+from .sharing import SharedWork, scope_under, wait_in
+from .transport import Transport
+
+_OF_CALLERS = ("metadata", "credentials")
+
+
+class BatchContext(RequestContext):
+    """What a batcher's own calls inherit."""
+
+
+class _Member(NamedTuple):
+    call: ClientCall
+    request: Any
+
+
+def batch(
+    call: ClientCall, invocation: Invocation, audience: Hashable, batches: Groups, transport: Transport
+) -> Promise | None:
+    """None if the call must go alone."""
+    plan = call.plan
+    assert plan.batch is not None
+    batcher = plan.functions.batchers.get(plan.batch.handler)
+    if batcher is None:
+        plan.observer.warn(
+            "No batcher %r is registered, so %r is not batched", plan.batch.handler, plan.method
+        )
+        return None
+    # A batch is retried as one, so its callers must have the same attempts left.
+    key = audience, call.priority, call.count, call.is_sealed, transport.lane
+    waiter, candidate = Promise(), SharedWork(key)
+    candidate.start = _Batch(call, invocation, batcher, batches, candidate, transport).send
+    group = batches.join(candidate, waiter, _Member(call, invocation.request), plan.batch.max_size)
+    if group is None:
+        return None
+    assert isinstance(group, SharedWork)
+    wait_in(batches, group, waiter, call, transport.scheduler)
+    if group.is_closed:
+        group.start()
+    elif group is candidate:
+        transport.scheduler.call_later(plan.batch.window, group.start)
+    return waiter
+
+
+class _Batch:
+    def __init__(
+        self,
+        first: ClientCall,
+        invocation: Invocation,
+        batcher: Callable[..., Any],
+        batches: Groups,
+        group: SharedWork,
+        transport: Transport,
+    ) -> None:
+        self._plan, self._invocation, self._batcher = first.plan, invocation, batcher
+        self._batches, self._group, self._transport = batches, group, transport
+        self._request = BatchContext(first.count, first.is_sealed, first.priority)
+        self._scope = scope_under(self._request)
+        self._once = threading.Lock()
+
+    def send(self) -> None:
+        if not self._once.acquire(blocking=False) or not (members := self._batches.close(self._group)):
+            return
+        self._request.deadline = max(member.call.deadline for member in members.values())
+        requests = [member.request for member in members.values()]
+        function = partial(self._batcher, requests, **self._options())
+        work = self._scope.run(self._transport.run, function, self._batches.running)
+        work.when_settled(partial(self._hand_out, list(members)))
+        self._group.over.when_settled(partial(self._stop, work))
+
+    def _options(self) -> dict[str, Any]:
+        offered = {
+            "metadata": self._invocation.distinguishing_metadata(self._plan),
+            "credentials": self._invocation.credentials,
+            "target": self._plan.target,
+        }
+        wanted = inspect.signature(self._batcher).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
+        if not takes_any and (lost := [name for name in _OF_CALLERS if offered[name] and name not in wanted]):
+            message = "The batcher for %r has no parameter %r, so its callers' is dropped"
+            self._plan.observer.warn(message, self._plan.method, lost[0])
+        return {name: value for name, value in offered.items() if takes_any or name in wanted}
+
+    def _stop(self, work: Promise, _: Result) -> None:
+        # Calls that have reached their deadline are left to time out, so that their breaker counts it.
+        if work.result is None and self._transport.scheduler.now() < self._request.deadline:
+            work.cancel()
+            self._request.cancel()
+
+    def _hand_out(self, waiters: list[Promise], whole: Result) -> None:
+        if whole.code is StatusCode.OK:
+            answers = whole.response
+            if isinstance(answers, list | tuple) and len(answers) == len(waiters):
+                # All are copied before any is handed over, in case two are one object.
+                results = [self._result_of(answer) for answer in answers]
+            else:
+                error = TypeError("a batcher must return a list with one answer for each request")
+                results = [self._broken(error)] * len(waiters)
+        elif whole.error is None:
+            # Everyone has left, or else its task was cancelled, as by the closing of a channel.
+            results = [self._result_of(StatusCode.CANCELLED)] * len(waiters)
+        else:
+            is_status = reply_in(whole.error) is not None
+            results = [self._result_of(whole.error) if is_status else self._broken(whole.error)] * len(
+                waiters
+            )
+        for waiter, result in zip(waiters, results, strict=True):
+            waiter.settle(result)
+
+    def _result_of(self, answer: Any) -> Result:
+        codes = self._plan.failure_codes
+        if isinstance(answer, StatusCode) and answer is not StatusCode.OK:
+            return self._ended(Result(answer, details=answer.name), outcome_of(Reply(answer), False, codes))
+        if isinstance(answer, BaseException):
+            # An exception with no status is the batcher's own verdict on one request.
+            reply = reply_in(answer) or Reply(StatusCode.UNKNOWN, is_local=True)
+            return self._ended(Result(reply.code, error=answer), outcome_of_error(answer, reply, codes))
+        try:
+            self._invocation.responses.check(answer)
+        except Exception as error:
+            return self._broken(error)
+        return self._ended(Result(StatusCode.OK, copy_of(answer)), Outcome.SUCCESS)
+
+    def _broken(self, error: BaseException) -> Result:
+        self._plan.observer.warn("The batcher for %r failed", self._plan.method, error=error)
+        return self._ended(
+            Result(StatusCode.INTERNAL, details=f"The batcher failed: {error!r}"), Outcome.ERROR
+        )
+
+    def _ended(self, result: Result, outcome: Outcome) -> Result:
+        below = self._request.trailer(failed=True)
+        assert below is not None and below.attempt is not None
+        ending = Ending(result.code, outcome, below.attempt, below.sealed, below.pushback == STOP)
+        return result._replace(ending=ending)

@@ -1,0 +1,65 @@
+"""The result of a unary call, in a form that threads and event loops can both wait for."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from grpc import StatusCode
+
+from ..._mechanisms.statistics import Outcome
+from ..client.account import Ending
+
+
+class Result(NamedTuple):
+    code: StatusCode
+    response: Any = None
+    error: BaseException | None = None  # What the caller catches. If None, one is made from the code.
+    details: str = ""
+    origin: Any = None  # The finished call that answers for the metadata.
+    ending: Ending | None = None  # For a caller who sent nothing.
+    degraded: str | None = None
+
+
+def _left(code: StatusCode, outcome: Outcome, details: str) -> Result:
+    return Result(code, details=details, ending=Ending(code, outcome, count_is_unknown=True))
+
+
+# A consumer settles a promise with one of these to say that it has stopped waiting.
+CANCELLED = _left(StatusCode.CANCELLED, Outcome.CANCELLED, "Locally cancelled by application!")
+EXPIRED = _left(StatusCode.DEADLINE_EXCEEDED, Outcome.TIMEOUT, "Deadline Exceeded")
+
+
+class Promise:
+    """Settled once, by whoever is first. Callbacks run in order on that thread, and must not block."""
+
+    result: Result | None = None
+
+    def __init__(self) -> None:
+        self._callbacks: list[Callable[[Result], object]] = []
+        self._lock = threading.Lock()
+
+    def settle(self, result: Result) -> bool:
+        with self._lock:
+            if self.result is not None:
+                return False
+            self.result = result
+            callbacks, self._callbacks = self._callbacks, []
+        for callback in callbacks:
+            callback(result)
+        return True
+
+    def cancel(self) -> bool:
+        return self.settle(CANCELLED)
+
+    def when_settled(self, callback: Callable[[Result], object]) -> None:
+        with self._lock:
+            if (result := self.result) is None:
+                self._callbacks.append(callback)
+                return
+        callback(result)
+
+
+def settled(result: Result) -> Promise:
+    promise = Promise()
+    promise.result = result
+    return promise
