@@ -15,8 +15,7 @@ from opentelemetry.trace import TracerProvider
 from ._admin.server import AdminServer
 from ._client.aio.channel import AioChannel
 from ._client.aio.interceptors import aio_interceptors
-from ._client.endpoint import Attachment
-from ._client.identity import has_unknown_interceptors
+from ._client.attachment import Attachment
 from ._client.sync.channel import SyncChannel
 from ._client.sync.interceptors import SyncInterceptor
 from ._command.decorator import command
@@ -112,23 +111,27 @@ class Resilience:
         """A channel of the same kind with the client policies applied.
 
         `target` is a name that keeps the state of two backends of one service apart. If the channel has
-        interceptors, its callers share no responses unless `trust_interceptors` says that none of those adds
-        a caller's identity.
+        interceptors or is not grpcio's own, its callers share no responses unless `trust_interceptors` says
+        that nothing in it adds a caller's identity.
         """
-        attachment = self._attachment(target, not trust_interceptors and has_unknown_interceptors(channel))
+        attachment = self._attachment(target, trust_interceptors)
         if isinstance(channel, grpc.aio.Channel):
             return AioChannel(channel, attachment)
         if isinstance(channel, grpc.Channel):
             return SyncChannel(channel, attachment)
         raise TypeError(f"expected a grpc.Channel or a grpc.aio.Channel, not {type(channel).__name__}")
 
-    def client_interceptor(self, target: str | None = None) -> grpc.UnaryUnaryClientInterceptor:
+    def client_interceptor(
+        self, target: str | None = None, *, trust_interceptors: bool = False
+    ) -> grpc.UnaryUnaryClientInterceptor:
         """For `grpc.intercept_channel`, covering all four shapes. Prefer `intercept_channel`."""
-        return SyncInterceptor(self._attachment(target))
+        return SyncInterceptor(self._attachment(target, trust_interceptors))
 
-    def aio_client_interceptors(self, target: str | None = None) -> list[grpc.aio.ClientInterceptor]:
+    def aio_client_interceptors(
+        self, target: str | None = None, *, trust_interceptors: bool = False
+    ) -> list[grpc.aio.ClientInterceptor]:
         """For the `interceptors` argument of an aio channel. Prefer `intercept_channel`."""
-        return aio_interceptors(self._attachment(target))
+        return aio_interceptors(self._attachment(target, trust_interceptors))
 
     def server_interceptor(self) -> grpc.ServerInterceptor:
         """For `grpc.server`, best together with `executor`."""
@@ -183,6 +186,7 @@ class Resilience:
 
     def snapshot(self) -> Snapshot:
         """The last ten seconds of every method in use, and the state of its breaker, limit and budget."""
+        self._threads.loops.end_calls_of_closed_loops()
         return take_snapshot(self._registry, time.monotonic())
 
     def close(self) -> None:
@@ -197,8 +201,8 @@ class Resilience:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _attachment(self, target: str | None, hides_identity: bool = False) -> Attachment:
-        return Attachment(self._registry, self._threads, target, hides_identity)
+    def _attachment(self, target: str | None, is_trusted: bool = False) -> Attachment:
+        return Attachment(self._registry, self._threads, target, is_trusted)
 
 
 def _registrar(functions: dict[str, Callable[..., Any]], name: str) -> Callable[[_F], _F]:

@@ -48,6 +48,8 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "idempotent": "`true`: the call may run twice, which `hedge`, `attempt_timeout`, `collapse`, `batch` "
         "and `cache_for` require. `false`: it is retried only if the server never started it. Unset: it is "
         "retried on `codes`, as in gRPC.",
+        "detached": "Whether these calls go out whatever became of the request being served. They then "
+        "inherit neither its deadline nor its cancellation.",
         "wait_for_ready": "Whether a call waits for a connection instead of failing at once. Used when the "
         "caller does not say.",
         "retry": "Sends a failed call again after a wait. Replaces an inherited `hedge`.",

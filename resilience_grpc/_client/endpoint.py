@@ -1,116 +1,68 @@
-"""What the caller passed, and what each attempt sends."""
+"""Where an attempt is sent, and the one way of sending it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
 from .._core.client.replay import ReplayLog
 from .._core.messages import freeze
 from .._core.plans.plans import ClientPlan
-from .._core.plans.registry import Registry
-from .._core.plans.routes import Route
 from .._core.wire import with_header
-from .._runtime.threads import Threads
+from .._runtime.grpcio_compat import Continuation
 
 Invoke = Callable[..., Any]  # Has the signature of a grpcio multicallable.
 Send = Callable[[Attempt], Any]
 Requests = Callable[[Attempt], Any]
-
-# Empty headers look just like a failure that has none, whose status follows within moments.
-EMPTY_HEADERS_GRACE = 0.025
-
-# grpcio has no other way to say that the fault lay on the caller's side.
-LOCAL_FAULTS = frozenset(
-    {
-        "Invalid metadata",
-        "Exception serializing request!",
-        "Exception iterating requests!",
-        "Exception raised while intercepting the RPC",
-    }
-)
+Options = tuple[Any, Any, Any, Any]  # The caller's metadata, credentials, wait_for_ready and compression.
+# `independent_future` is for a caller that blocks on it. An endpoint that can only block has no futures.
+Verb = Literal["call", "with_call", "future", "independent_future"]
 
 
-class Raised(NamedTuple):
-    error: BaseException
+class Endpoint(NamedTuple):
+    """One method of one channel."""
+
+    look_beneath: Callable[[], Continuation | None]
+    call: Invoke
+    with_call: Invoke | None = None
+    future: Invoke | None = None
+    independent_future: Invoke | None = None
+
+    @property
+    def channel(self) -> Any:
+        beneath = self.look_beneath()
+        return beneath and beneath.channel
 
 
-class Shape(NamedTuple):
-    streams_requests: bool
-    streams_responses: bool
-
-
-UNARY_UNARY = Shape(False, False)
-UNARY_STREAM = Shape(False, True)
-STREAM_UNARY = Shape(True, False)
-STREAM_STREAM = Shape(True, True)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Attachment:
-    """What a wrapped channel or an interceptor knows of its `Resilience`. Each has its own."""
-
-    registry: Registry
-    threads: Threads
-    target: str | None
-    hides_identity: bool = False  # Something beneath it may add a caller's identity.
-
-    def route(self, method: str | bytes, shape: Shape) -> Route:
-        path = method.decode(errors="replace") if isinstance(method, bytes) else method
-        return Route(path, shape is not UNARY_UNARY, self.target)
-
-
-def sender(
-    invoke: Invoke,
-    plan: ClientPlan,
-    requests: Requests,
-    metadata: Any,
-    credentials: Any,
-    wait_for_ready: bool | None,
-    compression: Any,
-) -> Send:
-    if wait_for_ready is None:
-        wait_for_ready = plan.wait_for_ready
-
-    def send(attempt: Attempt) -> Any:
-        return invoke(
-            requests(attempt),
-            timeout=attempt.timeout,
-            metadata=with_header(metadata, attempt.header),
-            credentials=credentials,
-            wait_for_ready=wait_for_ready,
-            compression=compression,
-        )
-
-    return send
-
-
-def after_first(first: Any, send: Send) -> Send:
-    """For a `PlainCall` whose first attempt is already sent. `first` is what that returned or `Raised`."""
-    pending = [first]
-
-    def resume(attempt: Attempt) -> Any:
-        if not pending:
-            return send(attempt)
-        if isinstance(pending[0], Raised):
-            raise pending.pop().error
-        return pending.pop()
-
-    return resume
+def send(
+    invoke: Any, plan: ClientPlan, request: Any, timeout: float | None, header: str | None, options: Options
+) -> Any:
+    metadata, credentials, wait_for_ready, compression = options
+    return invoke(
+        request,
+        timeout=timeout,
+        metadata=metadata if header is None else with_header(metadata, header),
+        credentials=credentials,
+        wait_for_ready=plan.wait_for_ready if wait_for_ready is None else wait_for_ready,
+        compression=compression,
+    )
 
 
 def same_request(request: Any) -> Requests:
     return lambda attempt: request
 
 
-def frozen_request(request: Any, call: ClientCall) -> Requests:
+def frozen_request(request: Any, plan: ClientPlan) -> Requests:
     """For a call that returns before it is over, after which the caller may change the message."""
-    frozen = freeze(request) if call.may_send_again or call.plan.limiter is not None else None
-    if frozen is None:
-        return same_request(request)
-    return lambda attempt: request if attempt.started_at == call.started_at else frozen.thaw()
+    may_defer = plan.max_attempts > 1 or plan.limiter is not None
+    frozen = freeze(request) if may_defer and type(request) is not bytes else None
+    return lambda attempt: frozen.thaw() if frozen is not None and attempt.is_deferred else request
 
 
-def replay_log(call: ClientCall) -> ReplayLog | None:
-    return ReplayLog(call.plan.replay_buffer, call.plan.replay_memory) if call.may_send_again else None
+def replayed_requests(
+    source: Any, call: ClientCall, upload: Callable[[Any, ReplayLog], Requests]
+) -> Requests:
+    if not call.retries.are_possible:
+        return same_request(source)
+    call.replay = ReplayLog(call.plan.replay_buffer, call.plan.replay_memory)
+    return upload(source, call.replay)

@@ -9,8 +9,7 @@ from typing import Any, NoReturn, Self
 import grpc
 
 from .._core.refusals import Refusal
-
-CANCELLED_DETAILS = "Locally cancelled by application!"
+from .._runtime.grpcio_compat import CANCELLED_DETAILS, CLOSED_DETAILS, InactiveRpcError, state_of_ended_call
 
 
 class Rejected(grpc.RpcError):
@@ -29,6 +28,13 @@ class SyncEnded(grpc.Call, grpc.Future):  # type: ignore[type-arg]
 
     def __str__(self) -> str:
         return f"{self._code.name}: {self._details}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self}>"
+
+    @property
+    def _state(self) -> Any:
+        return state_of_ended_call(self._code, self._details, self._headers, self._trailers)
 
     def code(self) -> grpc.StatusCode:
         return self._code
@@ -70,7 +76,7 @@ class SyncEnded(grpc.Call, grpc.Future):  # type: ignore[type-arg]
         fn(self)
 
 
-class SyncFailure(SyncEnded, grpc.RpcError):
+class SyncFailure(SyncEnded, InactiveRpcError, grpc.RpcError):  # type: ignore[misc]
     def __init__(
         self,
         code: grpc.StatusCode,
@@ -126,11 +132,17 @@ class SyncCancelled(SyncFailure):
         raise grpc.FutureCancelledError
 
 
+def channel_closed() -> SyncFailure:
+    return SyncFailure(grpc.StatusCode.CANCELLED, CLOSED_DETAILS)
+
+
 def sync_stand_in(cause: Refusal | BaseException | None) -> SyncFailure:
     if cause is None:
         return SyncCancelled()
     if isinstance(cause, Refusal):
         return SyncRejected(cause)
+    if isinstance(cause, SyncFailure):
+        return cause
     return SyncFailure(grpc.StatusCode.INTERNAL, f"The call failed locally: {cause!r}", cause)
 
 

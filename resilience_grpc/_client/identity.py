@@ -1,23 +1,39 @@
 """What may tell callers apart beneath this library, where their metadata cannot be seen."""
 
+import pickle
+import weakref
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from opentelemetry import baggage
+from opentelemetry import baggage, propagate
+
+from .._core.wire import Pairs
+
+_KNOWN_TO_ADD_NONE = ("opentelemetry.instrumentation.grpc.", "resilience_grpc.")
 
 
-def has_unknown_interceptors(channel: Any) -> bool:
-    """OpenTelemetry's are known: all they add is the trace and the baggage."""
-    # grpcio has no public way to ask.
-    found: list[object] = []
-    while fields := getattr(channel, "__dict__", None):
-        found += fields.get("_unary_unary_interceptors", ())
-        if "_interceptor" not in fields:
-            break
-        found.append(fields["_interceptor"])
-        channel = fields.get("_channel")
-    return any(not type(each).__module__.startswith("opentelemetry.") for each in found)
+def may_add_identity(interceptors: Sequence[object] | None) -> bool:
+    """All that OpenTelemetry's add is what `propagated` finds."""
+    return interceptors is None or not all(
+        type(each).__module__.startswith(_KNOWN_TO_ADD_NONE) for each in interceptors
+    )
 
 
-def current_baggage() -> str:
-    entries = baggage.get_all()
-    return repr(sorted(entries.items())) if entries else ""
+def identity_of(channel: Any) -> Hashable:
+    """A channel may have credentials of its own. A cached response must not keep it open."""
+    try:
+        return weakref.ref(channel)
+    except TypeError:
+        return channel  # type: ignore[no-any-return]
+
+
+def current_baggage() -> Pairs:
+    # Pickled, since a value may be any object, and may hide what it holds when it is printed.
+    return tuple(("baggage", pickle.dumps(entry)) for entry in sorted(baggage.get_all().items()))
+
+
+def propagated() -> Pairs:
+    """The baggage, and the headers that a tracing interceptor would add."""
+    headers: dict[str, str] = {}
+    propagate.inject(headers)
+    return *current_baggage(), *((key.lower(), value) for key, value in headers.items() if key != "baggage")

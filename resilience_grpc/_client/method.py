@@ -1,16 +1,22 @@
+from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
+from .._core.client.attempt import Attempt
+from .._core.client.call import ClientCall
 from .._core.messages import copy_of
 from .._core.plans.plans import ClientPlan
 from .._core.unary.key import Invocation
-from .endpoint import Attachment, Shape
-from .identity import current_baggage
+from .._runtime.grpcio_compat import Continuation, interceptors_on
+from .attachment import Attachment, Shape
+from .endpoint import Endpoint, Options, Requests, Send, Verb, send
+from .identity import current_baggage, identity_of, may_add_identity, propagated
 from .probers import Prober
 from .responses import UNSEEN, MethodResponses
 
 
 class Method:
-    """One method of one channel. A standard interceptor has neither its deserialiser nor a prober."""
+    """One method of one channel. A standard interceptor has no prober."""
 
     _plan: ClientPlan
 
@@ -19,15 +25,15 @@ class Method:
         attachment: Attachment,
         method: str | bytes,
         shape: Shape,
-        deserializer: Any = UNSEEN,
+        endpoint: Endpoint,
         prober: Prober | None = None,
     ) -> None:
-        self._attachment = attachment
+        self.attachment = attachment
+        self.endpoint = endpoint
         self._registry = attachment.registry
         self._threads = attachment.threads
         self._route = attachment.route(method, shape)
         self._shape = shape
-        self._deserializer = deserializer
         self._prober = prober
         self._epoch: object = None
         if prober is not None:
@@ -40,6 +46,23 @@ class Method:
                 self._start_probing()
         return self._plan
 
+    def new_call(self, plan: ClientPlan, timeout: float | None) -> ClientCall:
+        if plan.limiter is not None:
+            self._threads.loops.end_calls_of_closed_loops()
+        return ClientCall(plan, timeout, monotonic())
+
+    def sender(self, verb: Verb, plan: ClientPlan, requests: Requests, options: Options) -> Send:
+        def send_attempt(attempt: Attempt) -> Any:
+            attempt.endpoint = self.endpoint
+            invoke = getattr(attempt.endpoint, verb)
+            return send(invoke, plan, requests(attempt), attempt.timeout, attempt.header, options)
+
+        return send_attempt
+
+    def responses(self, request: Any) -> MethodResponses:
+        beneath = self.endpoint.look_beneath()
+        return MethodResponses(self._route.name, UNSEEN if beneath is None else beneath.deserializer, request)
+
     def _start_probing(self) -> None:
         service = self._route.service
         if self._prober is not None:
@@ -47,20 +70,28 @@ class Method:
         else:
             self._registry.observer.warn("%r gets no health check from a standard interceptor", service)
 
-    def _invocation(
-        self, plan: ClientPlan, request: Any, metadata: Any, credentials: Any, is_left: bool
-    ) -> Invocation:
+    def _invocation(self, plan: ClientPlan, request: Any, options: Options, is_left: bool) -> Invocation:
         """`is_left`: the caller gets control back, and may change its message, before the call is over."""
         if is_left or plan.flights is not None or plan.batches is not None:
             request = copy_of(request)
-        responses = MethodResponses(plan.method, self._deserializer, request)
-        source, hides_identity = (self._attachment, self._deserializer), self._attachment.hides_identity
-        return Invocation(
-            request, metadata, credentials, source, responses, current_baggage(), hides_identity
+        attachment, beneath = self.attachment, self.endpoint.look_beneath()
+        invocation = Invocation(
+            request, self.responses(request), None, metadata=options[0], credentials=options[1]
+        )
+        if beneath is None:
+            return invocation._replace(
+                source=attachment if attachment.is_trusted else None, ambient=propagated
+            )
+        is_safe = attachment.is_trusted or not may_add_identity(beneath.interceptors)
+        return invocation._replace(
+            source=(attachment, identity_of(beneath.channel), beneath.deserializer) if is_safe else None,
+            serializer=beneath.serializer,
+            ambient=propagated if beneath.interceptors else current_baggage,
         )
 
 
-def deserializer_in(
-    request_serializer: Any = None, response_deserializer: Any = None, *_: Any, **__: Any
-) -> Any:
-    return response_deserializer
+def looking_beneath(
+    channel: Any, request_serializer: Any = None, response_deserializer: Any = None, *_: Any, **__: Any
+) -> Callable[[], Continuation]:
+    # Asked at each call, because Google's clients add interceptors to a channel that already exists.
+    return lambda: Continuation(channel, interceptors_on(channel), request_serializer, response_deserializer)

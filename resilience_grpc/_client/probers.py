@@ -11,7 +11,7 @@ import grpc
 from .._core.client.health_probe import CHECK, HealthProbe, OnReply
 from .._core.scheduler import Scheduler
 from .._runtime.loop_scheduler import LoopScheduler
-from .endpoint import Attachment
+from .attachment import Attachment
 
 _MAX_SERVICES = 1000
 
@@ -90,6 +90,6 @@ class AioProber(Prober):
 
     def _scheduler(self) -> Scheduler | None:
         try:
-            return LoopScheduler(asyncio.get_running_loop(), self._attachment.threads.timers)
+            return LoopScheduler(asyncio.get_running_loop(), self._attachment.threads)
         except RuntimeError:
             return None  # A stub made before its loop runs starts probing with its first call.

@@ -22,6 +22,10 @@ class MethodResponses:
             expected = "a response" if empty is None else type(empty).__name__
             raise TypeError(f"expected {expected}, not {type(response).__name__}")
 
+    def may_be_none(self) -> bool:
+        """Whether None could be a real response, and not the sign of one that could not be parsed."""
+        return self._empty() is None
+
     def stub(self, written: dict[str, Any]) -> Any:
         empty = self._empty()
         if isinstance(empty, Message):

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from grpc import StatusCode
 
-from .._client.endpoint import Attachment
+from .._client.attachment import Attachment
 from .._client.errors import CommandTimeout, SyncFailure, SyncRejected
+from .._client.identity import propagated
 from .._client.responses import PlainResponses
 from .._client.sync.answer import SyncAnswer
 from .._client.sync.blocking import run_blocking
@@ -22,10 +23,10 @@ from .._core.plans.routes import Route
 from .._core.unary.key import Invocation
 from .._core.unary.pipeline import UnaryPipeline
 from .._core.unary.promise import CANCELLED, Promise, Result, settled
-from .._core.unary.transport import Transport
+from .._core.unary.transport import Transport, promise_of
+from .._runtime.loop_scheduler import LoopScheduler
 from .._runtime.runners import OnLoop, OnThreads, await_promise, result_of, wait_for
-from .._runtime.threads import Threads
-from .driver import CommandDriver, Errors, Run
+from .driver import CommandDriver, Errors, Run, result_of_run
 
 
 class _Job(NamedTuple):
@@ -42,13 +43,15 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
     def start(transport: Transport, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Promise:
         plan = registry.client_plan(route)
         request = _request(function, args, kwargs) if plan.is_indirect else None
-        invocation = Invocation(request, None, None, attachment, PlainResponses())
+        invocation = Invocation(request, PlainResponses(), attachment, ambient=propagated)
+        if plan.limiter is not None:
+            threads.loops.end_calls_of_closed_loops()
         return UnaryPipeline(ClientCall(plan, None, monotonic()), invocation, transport).start()
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
         transport = _ThreadTransport(
-            threads, _Job(functools.partial(_finished_value, function, args, kwargs), business_errors)
+            attachment, _Job(functools.partial(_finished_value, function, args, kwargs), business_errors)
         )
         return _value_of(
             wait_for(start(transport, args, kwargs)), SyncFailure(CANCELLED.code, CANCELLED.details)
@@ -57,7 +60,7 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
     @functools.wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         transport = _LoopTransport(
-            threads, _Job(functools.partial(function, *args, **kwargs), business_errors)
+            attachment, _Job(functools.partial(function, *args, **kwargs), business_errors)
         )
         return _value_of(await await_promise(start(transport, args, kwargs)), asyncio.CancelledError())
 
@@ -95,8 +98,8 @@ def _with_error(failure: Result) -> Result:
 class _LoopTransport(OnLoop):
     with_error = staticmethod(_with_error)
 
-    def __init__(self, threads: Threads, job: _Job) -> None:
-        super().__init__(threads)
+    def __init__(self, attachment: Attachment, job: _Job) -> None:
+        super().__init__(LoopScheduler(asyncio.get_running_loop(), attachment.threads), attachment.threads)
         self._job = job
 
     def send(self, call: ClientCall) -> Promise:
@@ -104,16 +107,18 @@ class _LoopTransport(OnLoop):
             return self.run(self._job.function, nullcontext)
 
         driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected, False)
-        driver.start()
-        return driver.promise
+        promise = promise_of(driver, result_of_run)
+        self.scheduler.open_calls[promise] = None
+        promise.when_settled(lambda _: self.scheduler.open_calls.pop(promise, None))
+        return promise
 
 
 class _ThreadTransport(OnThreads):
     with_error = staticmethod(_with_error)
 
-    def __init__(self, threads: Threads, job: _Job) -> None:
-        super().__init__(threads)
-        self._job = job
+    def __init__(self, attachment: Attachment, job: _Job) -> None:
+        super().__init__(attachment.threads)
+        self._attachment, self._job = attachment, job
 
     def send(self, call: ClientCall) -> Promise:
         if not (call.plan.is_isolated or call.is_shared):
@@ -121,8 +126,7 @@ class _ThreadTransport(OnThreads):
             return settled(self._run_inline(call))
         launch = functools.partial(self._launch, call)
         driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected, True)
-        driver.start()
-        return driver.promise
+        return promise_of(driver, result_of_run)
 
     def _launch(self, call: ClientCall, release: Callable[[], None]) -> Promise:
         plan, work, context = call.plan, Promise(), copy_context()
@@ -154,7 +158,7 @@ class _ThreadTransport(OnThreads):
             return result, SyncAnswer(None, trailers=trailers)
 
         try:
-            result: Result = run_blocking(call, send, True)[0]
+            result: Result = run_blocking(call, send, True, self._attachment)[0]
         except SyncFailure as failure:
             return Result(failure.code(), error=failure.exception())
         except BaseException as error:

@@ -7,17 +7,16 @@ from functools import partial
 
 from grpc import StatusCode
 
-from .._core.client.account import NORMAL
-from .._core.client.attempt import Attempt, Reply
+from .._core.classify import Reply, Source, reply_in
+from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
 from .._core.client.driver import Driver
-from .._core.context import RequestContext
-from .._core.raised import reply_in
-from .._core.refusals import Refusal
+from .._core.context import RequestContext, scope_under
+from .._core.refusals import Refusal, final_refusal_behind
 from .._core.scheduler import Scheduler
 from .._core.unary.promise import CANCELLED, EXPIRED, Promise, Result, settled
-from .._core.unary.sharing import scope_under
 from .._core.wire import KEY, format_trailers, read_header
+from .._policy.values import Priority
 
 Errors = tuple[type[BaseException], ...]
 
@@ -28,23 +27,29 @@ class Run:
     def __init__(self, attempt: Attempt, business_errors: Errors) -> None:
         header = read_header(((KEY, attempt.header),))
         self.request = RequestContext(
-            header.attempt, header.sealed, header.priority if header.priority is not None else NORMAL
+            header.attempt, header.sealed, header.priority if header.priority is not None else Priority.NORMAL
         )
         self.request.deadline = math.inf if attempt.timeout is None else attempt.started_at + attempt.timeout
         self.scope: Context = scope_under(self.request)
         self._business_errors = business_errors
 
     def judged(self, result: Result) -> Result:
+        """For a run whose function has exited."""
+        self.request.is_over = True
         return result if result.error is None else result._replace(code=self._code_of(result.error))
 
     def reply(self, result: Result) -> Reply:
         trailer = self.request.trailer(failed=result.code is not StatusCode.OK)
-        is_local = result.error is not None and not isinstance(result.error, Exception)
-        return Reply(result.code, trailer and format_trailers(trailer), is_local)
+        is_ours = result.error is not None and not isinstance(result.error, Exception)
+        return Reply(
+            result.code, trailer and format_trailers(trailer), Source.OUR_SIDE if is_ours else Source.HANDLER
+        )
 
     def _code_of(self, error: BaseException) -> StatusCode:
         if isinstance(error, self._business_errors):
             return StatusCode.FAILED_PRECONDITION
+        if (refusal := final_refusal_behind(error)) is not None:
+            return refusal.code_of_cause
         if (reply := reply_in(error)) is not None:
             return reply.code
         if isinstance(error, TimeoutError):
@@ -70,25 +75,24 @@ class CommandDriver(Driver[Promise]):
         super().__init__(call, scheduler)
         self._start_run, self._business_errors = launch, business_errors
         self._refused, self._keeps_permit = refused, keeps_permit
-        self.promise = Promise()
-        self.promise.when_settled(lambda result: self.end_early(None, timed_out=result is EXPIRED))
 
     def _send(self, attempt: Attempt) -> Promise:
         release = self.take_permit(attempt) if self._keeps_permit else lambda: None
-        if self.outcome is not None:
+        if self.finished is not None:
             release()
             return settled(CANCELLED)
         run, handle = Run(attempt, self._business_errors), Promise()
         work = run.scope.copy().run(self._start_run, release)
-        timer = None
+        # A run that is given up on goes on, and may yet do what must not be done twice.
+        expired, timer = EXPIRED._replace(origin=run), None
         if attempt.timeout is not None:
-            timer = self.scheduler.call_later(attempt.timeout, partial(handle.settle, EXPIRED))
+            timer = self.scheduler.call_later(attempt.timeout, partial(handle.settle, expired))
 
         def stop(result: Result) -> None:
             if timer is not None:
                 timer.cancel()
             # Calls that have reached their deadline are left to time out, so that their breaker counts it.
-            if work.cancel() and result is not EXPIRED:
+            if work.cancel() and result is not expired:
                 run.request.cancel()
 
         handle.when_settled(stop)
@@ -111,5 +115,8 @@ class CommandDriver(Driver[Promise]):
         return settled(CANCELLED if cause is None else Result(StatusCode.UNKNOWN, error=cause))
 
     def _changed(self) -> None:
-        if self.outcome is not None:
-            self.outcome.when_settled(self.promise.settle)
+        pass
+
+
+def result_of_run(finished: Promise) -> Result:
+    return finished.result or CANCELLED

@@ -1,34 +1,153 @@
-"""What a failure says about the health of the dependency."""
+"""Whose fault was it? Each attempt's reply gets one verdict, and every mechanism reads that.
+
+    What happened                                  Dependency   Retry             Fallback
+    an answer, NOT_FOUND and the like included     well         no                no
+    a failure code, or an unreadable response      at fault     by `codes`        yes
+    the same, with `contained=1`                   not judged   by `codes`        yes
+    timed out, given half of the allowed time      at fault     if the attempt's  yes
+    timed out, given less                          not judged   no                yes
+    ran past `slow_call`                           at fault
+    a stream that has delivered a message          well         no
+    a quiet stream that lasted, and was cut        not judged   by `codes`
+    refused before the handler                     overloaded   yes               yes
+    cancelled by a full or stopping server         overloaded   if idempotent     yes
+    no connection, so nothing was sent             at fault     yes               yes
+    our own side failed, or we cancelled it        not judged   no                no
+
+A policy's lists of `codes` can move a code between the first two rows.
+"""
+
+from enum import Enum
+from typing import NamedTuple
 
 from grpc import StatusCode
 
-from .._mechanisms.breaker import Verdict
+from .._mechanisms.dependency import Dependency
 from .._mechanisms.statistics import Outcome
-from .client.attempt import Reply
+from .plans.plans import ClientPlan
+from .refusals import Reason, Refusal
+from .wire import NO_TRAILER, Metadata, Trailer, read_trailer
+
+# Connections are recycled under watches as a matter of routine. A server that is down fails the next at once.
+_LASTING_STREAM = 1.0
 
 
-def outcome_of(reply: Reply, was_shed: bool, failure_codes: frozenset[StatusCode]) -> Outcome:
-    if was_shed:
-        return Outcome.REJECTED
-    if reply.is_local:
-        return Outcome.LOCAL_ERROR
-    if reply.code is StatusCode.CANCELLED:
+class Source(Enum):
+    """Who decided a status, as far as the transport can prove."""
+
+    HANDLER = "handler"  # Or a proxy, or the deadline.
+    SERVER_QUEUE = "server_queue"  # grpcio's own, which cancels calls when it is full or stopping.
+    NO_CONNECTION = "no_connection"
+    OUR_SIDE = "our_side"
+
+
+class Reply(NamedTuple):
+    """What came back from one attempt."""
+
+    code: StatusCode
+    trailers: Metadata | None = None
+    source: Source = Source.HANDLER
+    has_headers: bool = False
+
+
+class Progress(NamedTuple):
+    """How far the attempt had come."""
+
+    timeout: float | None = None
+    elapsed: float = 0.0
+    has_delivered: bool = False
+
+
+class Verdict(NamedTuple):
+    dependency: Dependency
+    outcome: Outcome  # How the statistics count it.
+    trailer: Trailer = NO_TRAILER
+    is_retryable: bool = False
+    may_have_run: bool = True
+    is_refusal: bool = False  # The server had no room for it, which says nothing of another attempt.
+    wants_fallback: bool = False
+
+
+SUCCESS = Reply(StatusCode.OK)
+LOCAL_FAILURE = Reply(StatusCode.UNKNOWN, source=Source.OUR_SIDE)
+ANSWERED = Verdict(Dependency.WELL, Outcome.SUCCESS)
+ABANDONED = Verdict(Dependency.NOT_JUDGED, Outcome.CANCELLED)
+_NO_PROGRESS = Progress()
+
+
+def classify(reply: Reply, plan: ClientPlan, progress: Progress = _NO_PROGRESS) -> Verdict:
+    code, source, trailer = reply.code, reply.source, read_trailer(reply.trailers)
+    if code is StatusCode.OK:
+        dependency = Dependency.AT_FAULT if progress.elapsed >= plan.slow_call else Dependency.WELL
+        return Verdict(dependency, Outcome.SUCCESS, trailer)
+    if source is Source.OUR_SIDE:
+        return Verdict(Dependency.NOT_JUDGED, outcome_of(code, frozenset(), Outcome.LOCAL_ERROR), trailer)
+
+    was_shed = trailer.rejected is not None and code is StatusCode.RESOURCE_EXHAUSTED
+    if was_shed or (source is Source.SERVER_QUEUE and not progress.has_delivered):
+        return Verdict(
+            Dependency.OVERLOADED,
+            Outcome.REJECTED,
+            trailer,
+            is_retryable=was_shed or plan.idempotent is True,
+            may_have_run=not was_shed or trailer.retried,  # A proxy's earlier attempt may have.
+            is_refusal=True,
+            wants_fallback=True,
+        )
+
+    was_sent = source is not Source.NO_CONNECTION
+    # An attempt's own timeout comes back early, by the margins of the hops below.
+    attempt_timed_out = code is StatusCode.DEADLINE_EXCEEDED and progress.elapsed >= plan.attempt_timeout / 2
+    return Verdict(
+        _blame(code, trailer, plan, progress),
+        outcome_of(code, plan.failure_codes),
+        trailer,
+        is_retryable=code in plan.retry_codes or attempt_timed_out or not was_sent,
+        may_have_run=was_sent,
+        is_refusal=code in plan.refusal_codes,
+        wants_fallback=plan.fallback is not None and code in plan.fallback.codes,
+    )
+
+
+def _blame(code: StatusCode, trailer: Trailer, plan: ClientPlan, progress: Progress) -> Dependency:
+    if progress.has_delivered:
+        return Dependency.WELL
+    if progress.elapsed >= plan.slow_call:
+        return Dependency.AT_FAULT
+    if code not in plan.failure_codes:
+        is_answer = code not in (StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED)
+        return Dependency.WELL if is_answer else Dependency.NOT_JUDGED
+    allowed = min(plan.timeout, plan.attempt_timeout)
+    was_hurried = progress.timeout is not None and progress.timeout < allowed / 2
+    is_excused = (
+        trailer.contained
+        or code is StatusCode.CANCELLED
+        or (code is StatusCode.DEADLINE_EXCEEDED and was_hurried)
+        or (code is StatusCode.UNAVAILABLE and plan.streaming and progress.elapsed >= _LASTING_STREAM)
+    )
+    return Dependency.NOT_JUDGED if is_excused else Dependency.AT_FAULT
+
+
+def outcome_of(
+    code: StatusCode, failure_codes: frozenset[StatusCode], otherwise: Outcome = Outcome.SUCCESS
+) -> Outcome:
+    if code is StatusCode.CANCELLED:
         return Outcome.CANCELLED
-    if reply.code is StatusCode.DEADLINE_EXCEEDED:
+    if code is StatusCode.DEADLINE_EXCEEDED:
         return Outcome.TIMEOUT
-    return Outcome.ERROR if reply.code in failure_codes else Outcome.SUCCESS
+    return Outcome.ERROR if code in failure_codes else otherwise
 
 
-def judge(
-    reply: Reply, failure_codes: frozenset[StatusCode], *, was_shed: bool, was_slow: bool, was_rushed: bool
-) -> Verdict:
-    """`was_rushed`: a deadline from outside gave the attempt under half of what the policy allows one."""
-    # Opening on sheds would drop the share of calls that the server can still serve.
-    if was_shed or reply.is_local or reply.code is StatusCode.CANCELLED:
-        return Verdict.IGNORED
-    if was_slow:
-        return Verdict.FAILURE
-    if reply.code is StatusCode.DEADLINE_EXCEEDED:
-        # One impatient caller must not block the rest, and a timeout is never a sign of health.
-        return Verdict.FAILURE if reply.code in failure_codes and not was_rushed else Verdict.IGNORED
-    return Verdict.FAILURE if reply.code in failure_codes else Verdict.SUCCESS
+def classify_refusal(refusal: Refusal) -> Verdict:
+    """For a call that our own gates did not let out."""
+    is_wanted = refusal.reason is not Reason.CANCELLED
+    return Verdict(Dependency.NOT_JUDGED, refusal.outcome, may_have_run=False, wants_fallback=is_wanted)
+
+
+def reply_in(error: BaseException) -> Reply | None:
+    """The status in an exception that a user's function raised. It may be from either runtime."""
+    try:
+        code, trailers = error.code(), error.trailing_metadata()  # type: ignore[attr-defined]
+    except Exception:
+        return None
+    return Reply(code, trailers) if isinstance(code, StatusCode) and code is not StatusCode.OK else None

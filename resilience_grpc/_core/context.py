@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Protocol
 
 from .._policy.values import Priority
@@ -12,49 +12,65 @@ from .wire import STOP, Trailer
 FOREVER = 1e9
 
 
-class Interruptible(Protocol):
+class OpenCall(Protocol):
     interrupt: Callable[[], object] | None
+
+    @property
+    def is_unwanted(self) -> bool: ...
+
+    @property
+    def may_have_side_effects(self) -> bool: ...
 
 
 class RequestContext:
     """Shared by every thread and task that works for one inbound call."""
 
-    __slots__ = (
-        "_count_is_unknown",
-        "_gave_up",
-        "_highest",
-        "_received",
-        "attempt",
-        "calls",
-        "cancelled",
-        "deadline",
-        "priority",
-        "sealed",
-    )
+    # Class-level defaults, so that a healthy request pays only for what it changes.
+    deadline = math.inf
+    cancelled = False
+    is_over = False  # Its handler has exited, so later calls inherit nothing.
+    was_told_of_its_end = False  # A call has been refused because it had expired or was cancelled.
+    was_retried_by_proxy = False
+    has_side_effects = False
+    _count_is_unknown = _gave_up = _is_contained = False
 
     def __init__(self, attempt: int, sealed: bool, priority: Priority) -> None:
         self.attempt = self._received = self._highest = attempt
         self.sealed = sealed
         self.priority = priority
-        self.deadline = math.inf
-        self.cancelled = False
-        self.calls: set[Interruptible] = set()
-        self._count_is_unknown = self._gave_up = False
+        self.calls: set[OpenCall] = set()
 
-    def report(self, count: int, count_is_unknown: bool, gave_up: bool) -> None:
-        if count > self._highest:
-            self._highest = count
-        if count_is_unknown:
+    def learn(self, report: Trailer) -> None:
+        """From a call that is over."""
+        if report.attempt is not None and report.attempt > self._highest:
+            self._highest = report.attempt
+        # Flags are only ever set, so threads that report at once cannot undo each other.
+        if report.sealed:
             self._count_is_unknown = True
-        if gave_up:
+        if report.pushback == STOP:
             self._gave_up = True
+        if report.side_effects:
+            self.has_side_effects = True
+        if report.contained:
+            self._is_contained = True
 
     def trailer(self, failed: bool) -> Trailer | None:
-        # A call that outlives the handler may go on retrying where the caller cannot count it.
-        unknown = True if self.calls else self._count_is_unknown
-        if not (failed or unknown or self._highest != self._received):
+        # A call that outlives the handler may go on where the caller cannot count it. Open calls are read
+        # before the flags, which a call sets before it leaves.
+        is_open = bool(self.calls)
+        side_effects = is_open and any(call.may_have_side_effects for call in self.calls.copy())
+        side_effects = side_effects or self.has_side_effects
+        unknown = is_open or self._count_is_unknown or self.was_retried_by_proxy
+        if not (failed or unknown or side_effects or self._highest != self._received):
             return None
-        return Trailer(self._highest, unknown, None, STOP if failed and self._gave_up else None)
+        return Trailer(
+            self._highest,
+            unknown,
+            pushback=STOP if failed and (self._gave_up or side_effects) else None,
+            side_effects=side_effects,
+            contained=failed and self._is_contained,
+            retried=self.was_retried_by_proxy,
+        )
 
     def start_fresh_count(self) -> None:
         """For a stream that has sent a message: its caller can no longer retry it."""
@@ -64,9 +80,18 @@ class RequestContext:
     def cancel(self) -> None:
         self.cancelled = True
         for call in self.calls.copy():
-            if (interrupt := call.interrupt) is not None:
+            if call.is_unwanted and (interrupt := call.interrupt) is not None:
                 interrupt()
 
 
 current_request: ContextVar[RequestContext | None] = ContextVar("resilience_request", default=None)
 chosen_priority: ContextVar[Priority | None] = ContextVar("resilience_priority", default=None)
+# Detached work inherits nothing, but running its handler again would still repeat it.
+detached_from: ContextVar[RequestContext | None] = ContextVar("resilience_detached_from", default=None)
+
+
+def scope_under(request: RequestContext | None) -> Context:
+    """The current trace, with another request."""
+    scope = copy_context()
+    scope.run(current_request.set, request)
+    return scope

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
+from .._policy.protobufs import protobuf_in
+
 
 class Frozen(NamedTuple):
     data: bytes
@@ -22,6 +24,8 @@ def freeze(message: Any) -> Frozen | None:
             return Frozen(message.SerializePartialToString(), type(message).FromString)
         if isinstance(message, bytes):
             return Frozen(message, bytes)
+        if (wrapped := protobuf_in(message)) is not None:
+            return Frozen(wrapped.SerializePartialToString(), type(message).deserialize)
         # Only these bytes, made here, are ever unpickled.
         return Frozen(pickle.dumps(message), pickle.loads)
     except Exception:

@@ -40,15 +40,22 @@ _EXPLANATIONS = {
     Reason.DEADLINE: "too little of the deadline is left",
     Reason.CANCELLED: "the request that it serves was cancelled",
 }
+_LONGEST_CHAIN = 16
 
 
 class Refusal(NamedTuple):
     reason: Reason
     method: str
+    # Its caller has been refused before, and may be a loop that retries every code that tells of a failure.
+    is_final: bool = False
 
     @property
     def code(self) -> StatusCode:
         """The code of a local refusal. A server's is always RESOURCE_EXHAUSTED."""
+        return StatusCode.FAILED_PRECONDITION if self.is_final else self.code_of_cause
+
+    @property
+    def code_of_cause(self) -> StatusCode:
         return _CODES.get(self.reason, StatusCode.RESOURCE_EXHAUSTED)
 
     @property
@@ -58,3 +65,17 @@ class Refusal(NamedTuple):
     @property
     def details(self) -> str:
         return f"{self.method} was refused: {_EXPLANATIONS[self.reason]}"
+
+
+def refusal_in(error: BaseException | None) -> Refusal | None:
+    refusal = getattr(error, "_refusal", None)
+    return refusal if isinstance(refusal, Refusal) else None
+
+
+def final_refusal_behind(error: BaseException | None) -> Refusal | None:
+    """A client library raises an error of its own in place of ours."""
+    for _ in range(_LONGEST_CHAIN):
+        if (refusal := refusal_in(error)) is not None and refusal.is_final:
+            return refusal
+        error = error and (error.__cause__ or error.__context__)
+    return None

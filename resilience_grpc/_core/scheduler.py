@@ -11,6 +11,9 @@ class Scheduler(Protocol):
 
     def now(self) -> float: ...
 
+    def is_available(self) -> bool:
+        """False while the system has no thread to give. Timers then wait, so no call should rely on one."""
+
     def call_later(self, delay: float, callback: Callable[[], object]) -> Timer: ...
 
     def call_soon(self, callback: Callable[[], object]) -> None:

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from grpc import StatusCode
-
 from .._policy.values import PRIORITIES, Priority
+from .retry_info import DETAILS_KEY, retry_delay
 
 KEY = "x-resilience"
 PUSHBACK_KEY = "grpc-retry-pushback-ms"
@@ -28,6 +27,7 @@ class Header(NamedTuple):
     sealed: bool = False
     timeout: float | None = None
     priority: Priority | None = None
+    retried: bool = False  # A proxy, or gRPC itself, has sent this request before.
 
 
 class Trailer(NamedTuple):
@@ -35,13 +35,14 @@ class Trailer(NamedTuple):
     sealed: bool = False
     rejected: str | None = None
     pushback: float | None = None  # Seconds to wait, or STOP.
-
-    def tells_of_shed(self, code: StatusCode) -> bool:
-        return self.rejected is not None and code is StatusCode.RESOURCE_EXHAUSTED
+    side_effects: bool = False  # A call marked `idempotent: false` may have run below.
+    contained: bool = False  # The failure is that of a call with a breaker of its own.
+    retried: bool = False
 
 
 _NO_HEADER = Header()
-_NO_TRAILER = Trailer()
+NO_TRAILER = Trailer()
+_FLAGS = ("side_effects", "contained", "retried")
 
 
 def format_header(attempt: int, sealed: bool, timeout: float | None, priority: Priority) -> str:
@@ -59,6 +60,7 @@ def format_trailers(trailer: Trailer) -> Pairs:
         value += ",sealed=1"
     if trailer.rejected:
         value += f",rejected={trailer.rejected}"
+    value += "".join(f",{flag}=1" for flag in _FLAGS if getattr(trailer, flag))
     if trailer.pushback is None:
         return ((KEY, value),)
     milliseconds = -1 if trailer.pushback == STOP else math.ceil(trailer.pushback * 1000)
@@ -75,7 +77,7 @@ def read_header(metadata: Metadata | None) -> Header:
     if ours is None and not retried_by_another:
         return _NO_HEADER
     header = _parse_header(ours) if isinstance(ours, str) and len(ours) <= _MAX_LENGTH else _NO_HEADER
-    return header._replace(sealed=True) if retried_by_another else header
+    return header._replace(sealed=True, retried=True) if retried_by_another else header
 
 
 @lru_cache(maxsize=1024)  # Headers differ in little but their milliseconds.
@@ -99,11 +101,14 @@ def read_trailer(metadata: Metadata | None) -> Trailer:
             # gRFC A6: a negative or unreadable value means "do not retry".
             milliseconds = _integer(value)
             pushback = STOP if milliseconds is None else milliseconds / 1000
+        elif key == DETAILS_KEY and pushback is None:
+            pushback = retry_delay(value)
     if ours is None and pushback is None:
-        return _NO_TRAILER
+        return NO_TRAILER
     fields = _fields(ours)
     attempt = _integer(fields.get("attempt")) or None
-    return Trailer(attempt, fields.get("sealed") == "1", fields.get("rejected") or None, pushback)
+    flags = [fields.get(flag) == "1" for flag in _FLAGS]
+    return Trailer(attempt, fields.get("sealed") == "1", fields.get("rejected") or None, pushback, *flags)
 
 
 def fallback_trailers(step: str | None) -> Pairs:

@@ -6,16 +6,19 @@
     half-open  ->  open       a probe failed
 
 An operator may force it open or closed, and it then counts nothing until it is released, closed.
-Each change starts a new generation, and only permits of the present one count.
+Each change starts a new generation, and only attempts let through in the present one count.
+An attempt that is still running past `slow_call` counts as failed from that moment, once.
 """
 
 import math
 import threading
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from enum import Enum
 from typing import NamedTuple
 
 from .._policy.schema import CircuitBreaker
+from .dependency import Dependency
 from .rolling_window import RollingWindow
 
 _RAMP_START = 0.1
@@ -28,12 +31,6 @@ class State(Enum):
     HALF_OPEN = "half_opened"
 
 
-class Verdict(Enum):
-    SUCCESS = "success"
-    FAILURE = "failure"
-    IGNORED = "ignored"
-
-
 class Transition(NamedTuple):
     state: State
     cause: str
@@ -41,13 +38,7 @@ class Transition(NamedTuple):
     is_observed: bool = False
 
 
-class Permit:
-    __slots__ = ("generation", "is_probe", "transition")
-
-    def __init__(self, generation: int, is_probe: bool = False, transition: Transition | None = None) -> None:
-        self.generation = generation
-        self.is_probe = is_probe
-        self.transition = transition  # The change that admitting this call caused.
+OnChange = Callable[[Transition, float], object]  # Called under the breaker's lock, with the time.
 
 
 class Breaker:
@@ -56,16 +47,17 @@ class Breaker:
         self.state = State.CLOSED
         self.is_forced = False
         self._random = random
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._generation = 0
-        # Shared by all calls while fully closed, so that admitting a healthy call takes no lock.
-        self.free_pass: Permit | None = Permit(0)
+        # The generation while fully closed, so that admitting a healthy call takes no lock.
+        self.free_pass: int | None = 0
         self._window = RollingWindow(settings.window)
         self._failures_in_a_row = 0
         self._changed_at = 0.0
         self._open_until = 0.0
         self._longest_pause = 0.0
-        self._probe_leases: dict[Permit, float] = {}
+        self._probes: dict[Hashable, float] = {}  # With the time at which each loses its slot.
+        self._slow_at: OrderedDict[Hashable, float] = OrderedDict()
         self._probes_passed = 0
 
     def configure(self, settings: CircuitBreaker) -> None:
@@ -89,76 +81,104 @@ class Breaker:
                 self._recover_fully()
             return transition
 
-    def admit(self, now: float) -> Permit | None:
-        if (permit := self.free_pass) is not None:
-            return permit
+    def admit(self, holder: Hashable, now: float, on_change: OnChange) -> int | None:
+        """The generation in which the attempt is let through, or None."""
+        self.count_overdue(now, on_change)
+        if (generation := self.free_pass) is not None:
+            return generation
         with self._lock:
             if self.state is State.CLOSED:
                 return self._admit_on_ramp(now)
-            transition = None
             if self.state is State.OPEN:
                 if now < self._open_until:
                     return None
-                transition = self._change(State.HALF_OPEN, "pause_over", now)
-            return self._admit_probe(now, transition)
+                on_change(self._change(State.HALF_OPEN, "pause_over", now), now)
+            return self._admit_probe(holder, now)
 
-    def is_current(self, permit: Permit) -> bool:
-        return permit.generation == self._generation
+    def is_current(self, generation: int | None) -> bool:
+        return generation == self._generation
+
+    def is_probe(self, generation: int | None) -> bool:
+        return self.state is State.HALF_OPEN and generation == self._generation
 
     def will_refuse_at(self, when: float) -> bool:
         return self.state is State.OPEN and when < self._open_until
 
-    def settle_if_calm(self, permit: Permit, now: float) -> bool:
+    def time(self, holder: Hashable, generation: int, slow_at: float) -> None:
+        with self._lock:
+            if generation == self._generation:
+                self._slow_at[holder] = slow_at
+
+    def count_overdue(self, now: float, on_change: OnChange) -> None:
+        """Whoever asks the breaker anything does this first, so it needs no timer."""
+        if not self._slow_at:
+            return
+        with self._lock:
+            while self._slow_at and next(iter(self._slow_at.values())) <= now:
+                holder, slow_at = self._slow_at.popitem(last=False)
+                self._probes.pop(holder, None)
+                if (transition := self._count(Dependency.AT_FAULT, slow_at)) is not None:
+                    on_change(transition, now)
+
+    def settle_if_calm(self, generation: int | None, now: float) -> bool:
         """Counts a success with no lock, unless there are failures about that make it matter."""
         window = self._window
-        if permit is not self.free_pass or window.marked or self._failures_in_a_row:
+        if generation != self.free_pass or window.marked or self._failures_in_a_row:
             return False
         window.add(now, 1, 0)
         return True
 
-    def settle(self, permit: Permit, verdict: Verdict, now: float) -> Transition | None:
+    def settle(
+        self,
+        holder: Hashable,
+        generation: int | None,
+        dependency: Dependency,
+        now: float,
+        on_change: OnChange,
+        was_timed: bool = False,
+    ) -> None:
+        self.count_overdue(now, on_change)
         with self._lock:
-            if permit.generation != self._generation or self.is_forced:
-                return None
-            if permit.is_probe:
-                return self._settle_probe(permit, verdict, now)
-            if verdict is Verdict.SUCCESS:
-                self._window.add(now, 1, 0)
-                self._failures_in_a_row = 0
-                # A success can be the call that brings the window up to `min_calls`.
-                return self._open_if_due(now) if self._window.marked else None
-            if verdict is Verdict.FAILURE:
-                self._window.add(now, 1, 1)
-                self._failures_in_a_row += 1
-                return self._open_if_due(now)
-            return None
+            self._probes.pop(holder, None)
+            was_counted = self._slow_at.pop(holder, None) is None and was_timed
+            if (
+                generation == self._generation
+                and not was_counted
+                and (change := self._count(dependency, now))
+            ):
+                on_change(change, now)
 
-    def _admit_on_ramp(self, now: float) -> Permit | None:
+    def _admit_on_ramp(self, now: float) -> int | None:
         ramp_for = self.settings.ramp_for
         if ramp_for is None or now >= self._changed_at + ramp_for:
             self._recover_fully()
-            return self.free_pass
+            return self._generation
         share = _RAMP_START + (1 - _RAMP_START) * (now - self._changed_at) / ramp_for
-        return Permit(self._generation) if self._random() < share else None
+        return self._generation if self._random() < share else None
 
-    def _admit_probe(self, now: float, transition: Transition | None) -> Permit | None:
+    def _admit_probe(self, holder: Hashable, now: float) -> int | None:
         # A probe that hangs gives up its slot, though its answer still counts if it comes first.
-        self._probe_leases = {probe: ends for probe, ends in self._probe_leases.items() if now < ends}
-        if len(self._probe_leases) + self._probes_passed >= self.settings.probes:
+        self._probes = {probe: ends for probe, ends in self._probes.items() if now < ends}
+        if len(self._probes) + self._probes_passed >= self.settings.probes:
             return None
-        permit = Permit(self._generation, True, transition)
-        self._probe_leases[permit] = now + max(self.settings.open_for, _SHORTEST_PROBE_LEASE)
-        return permit
+        self._probes[holder] = now + max(self.settings.open_for, _SHORTEST_PROBE_LEASE)
+        return self._generation
 
-    def _settle_probe(self, permit: Permit, verdict: Verdict, now: float) -> Transition | None:
-        self._probe_leases.pop(permit, None)
-        if verdict is Verdict.FAILURE:
-            return self._open("probe_failed", now)
-        if verdict is Verdict.SUCCESS:
+    def _count(self, dependency: Dependency, now: float) -> Transition | None:
+        # Opening on refusals would drop the share of calls that the server can still serve.
+        if self.is_forced or dependency in (Dependency.OVERLOADED, Dependency.NOT_JUDGED):
+            return None
+        failed = dependency is Dependency.AT_FAULT
+        if self.state is State.HALF_OPEN:
+            if failed:
+                return self._open("probe_failed", now)
             self._probes_passed += 1
-            if self._probes_passed >= self.settings.probes:
-                return self._change(State.CLOSED, "probes_succeeded", now)
-        return None
+            has_recovered = self._probes_passed >= self.settings.probes
+            return self._change(State.CLOSED, "probes_succeeded", now) if has_recovered else None
+        self._window.add(now, 1, failed)
+        self._failures_in_a_row = self._failures_in_a_row + 1 if failed else 0
+        # A success too can be the call that brings the window up to `min_calls`.
+        return self._open_if_due(now) if self._window.marked else None
 
     def _open_if_due(self, now: float) -> Transition | None:
         settings, window = self.settings, self._window
@@ -187,9 +207,9 @@ class Breaker:
         self._changed_at = now
         self._window = RollingWindow(self.settings.window)
         self._failures_in_a_row = self._probes_passed = 0
-        self._probe_leases = {}
+        self._probes, self._slow_at = {}, OrderedDict()
         return Transition(state, cause)
 
     def _recover_fully(self) -> None:
         self._longest_pause = 0.0
-        self.free_pass = Permit(self._generation)
+        self.free_pass = self._generation

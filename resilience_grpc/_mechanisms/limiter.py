@@ -1,4 +1,5 @@
-from collections import OrderedDict
+import math
+from collections.abc import Hashable
 
 from .._policy.schema import Concurrency
 from .semaphore import Semaphore
@@ -7,10 +8,6 @@ from .ticket import Ticket
 
 class Limiter(Semaphore[Concurrency]):
     """A bulkhead, with an optional short first-come queue."""
-
-    def __init__(self, settings: Concurrency) -> None:
-        super().__init__(settings)
-        self._queue: OrderedDict[Ticket, None] = OrderedDict()
 
     @property
     def _max_queue(self) -> int:
@@ -23,21 +20,24 @@ class Limiter(Semaphore[Concurrency]):
         self._note_held_back()
         return True
 
-    def acquire(self, time_to_spare: float) -> bool | Ticket:
+    def acquire(
+        self, holder: Hashable, now: float, time_left: float = 0.0, needed: float = 0.0
+    ) -> bool | Ticket:
+        """The call may wait for `time_left`, of which it is likely to need `needed` once it starts."""
+        if self.take(holder):
+            return True
         with self._lock:
-            if self.in_flight < self.limit:
-                self.in_flight += 1
+            if self.take(holder):
                 return True
             self._note_held_back()
-            if time_to_spare <= 0 or self.waiting >= self._max_queue:
+            if time_left <= 0 or self.waiting >= self._max_queue:
                 return False
-            ticket = Ticket(min(self.settings.max_wait or 0.0, time_to_spare))
-            self._queue[ticket] = None
-            self.waiting += 1
-            return ticket
+            # A caller that allows less than usual from the start may know that this call will be quick.
+            useful_until = now + time_left - needed if time_left > needed else math.inf
+            ticket = Ticket(holder, min(self.settings.max_wait or 0.0, time_left), useful_until)
+            self._tickets[holder] = ticket
+        self._grant(now)  # A permit may have come free just before the ticket could be seen.
+        return ticket
 
-    def _take_next(self, now: float) -> Ticket:
-        return self._queue.popitem(last=False)[0]
-
-    def _remove(self, ticket: Ticket, now: float) -> None:
-        del self._queue[ticket]
+    def _next_in_turn(self, now: float) -> Ticket:
+        return next(iter(self._tickets.values()))

@@ -31,3 +31,8 @@ class RateLimiter:
                 return (1 - self._tokens) / self._per_second
             self._tokens -= 1
             return 0.0
+
+    def give_back(self) -> None:
+        """For a token whose call was never made."""
+        with self._lock:
+            self._tokens = min(self._burst, self._tokens + 1)

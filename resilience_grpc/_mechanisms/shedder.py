@@ -8,6 +8,7 @@ left, and the lanes below it take nothing. It is calm again once it has refused 
 
 import math
 from collections import OrderedDict
+from collections.abc import Hashable
 
 from .._policy.schema import LoadShedding
 from .._policy.values import Priority
@@ -35,8 +36,8 @@ class _Lane:
 
 class Shedder(Semaphore[LoadShedding]):
     def __init__(self, settings: LoadShedding) -> None:
-        super().__init__(settings)
         self._lanes = [_Lane() for _ in Priority]
+        super().__init__(settings)
 
     def baseline(self, method: str) -> float:
         """The method's latency with no queue, or 0 if that is not known."""
@@ -53,18 +54,16 @@ class Shedder(Semaphore[LoadShedding]):
                 self._note_held_back()
             return is_refused
 
-    def take_if_free(self, priority: Priority) -> bool:
+    def take_if_free(self, holder: Hashable, priority: Priority) -> bool:
         """The usual case, with nothing to weigh. After False, ask `acquire`."""
-        with self._lock:
-            is_free = self.in_flight < self.limit and priority is not _SHEDDABLE
-            self.in_flight += is_free
-            return is_free
+        return priority is not _SHEDDABLE and self.take(holder)
 
-    def acquire(self, priority: Priority, time_to_spare: float, now: float) -> bool | Ticket:
+    def acquire(
+        self, holder: Hashable, priority: Priority, time_to_spare: float, now: float
+    ) -> bool | Ticket:
         with self._lock:
             place = self._place_for(priority, now)
-            if place is True and self.in_flight < self.limit:
-                self.in_flight += 1
+            if place is True and self.take(holder):
                 return True
             self._note_held_back()
             if place is False or time_to_spare <= 0:
@@ -73,26 +72,29 @@ class Shedder(Semaphore[LoadShedding]):
             if not lane.tickets:
                 lane.busy_since = now
             patience = _OVERLOADED_PATIENCE if now < lane.overloaded_until else math.inf
-            ticket = Ticket(min(patience, self.settings.max_wait, time_to_spare))
+            ticket = self._tickets[holder] = Ticket(
+                holder, min(patience, self.settings.max_wait, time_to_spare)
+            )
             lane.tickets[ticket] = now
-            if place is True:
-                self.waiting += 1
-                return ticket
-            self._remove(place, now)
-            place.granted = False
-        place.notify()
+            if place is not True:
+                self._decide(place, False)
+        if place is not True:
+            place.notify()
+        self._grant(now)
         return ticket
 
     def _widen_if_stuck(self, now: float) -> None:
         with self._lock:
             # Calls whose callers have gone are a stall, which more permits would only deepen.
-            if self.adaptive is None or self.in_flight < self.limit or 2 * self._given_up >= self.in_flight:
+            if (
+                self.adaptive is None
+                or self.in_flight < self.limit
+                or 2 * len(self._given_up) >= self.in_flight
+            ):
                 return
             self.adaptive.widen_if_stuck(self.in_flight, now)
             self.limit = self.adaptive.limit
-            granted = self._grant(now)
-        for ticket in granted:
-            ticket.notify()
+        self._grant(now)
 
     def _place_for(self, priority: Priority, now: float) -> bool | Ticket:
         """Whether a call may come in, or the ticket whose place it would take."""
@@ -116,10 +118,12 @@ class Shedder(Semaphore[LoadShedding]):
         # An adaptive limit has slack of its own. A fixed one needs calls at hand to keep its permits busy.
         return 1 + (math.isqrt(self.limit) if self.adaptive is None else self.limit // 100)
 
-    def _take_next(self, now: float) -> Ticket:
+    def _next_in_turn(self, now: float) -> Ticket:
         lane = next(lane for lane in reversed(self._lanes) if lane.tickets)
-        return lane.tickets.popitem(last=now < lane.overloaded_until or lane.is_standing(now))[0]
+        is_newest_first = now < lane.overloaded_until or lane.is_standing(now)
+        return next(reversed(lane.tickets) if is_newest_first else iter(lane.tickets))
 
-    def _remove(self, ticket: Ticket, now: float) -> None:
+    def _decide(self, ticket: Ticket, granted: bool) -> None:
+        super()._decide(ticket, granted)
         for lane in self._lanes:
             lane.tickets.pop(ticket, None)

@@ -1,16 +1,19 @@
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable
 
 
 class Ticket:
     """A place in a limiter's queue. `granted` is None while it waits.
 
-    Whoever holds it waits for `on_decided` or for `patience` seconds, and then hands it back to the limiter.
+    Whoever holds it waits for `on_decided` or for `patience` seconds, and then asks the limiter to `redeem`.
     """
 
-    __slots__ = ("_wake", "granted", "patience")
+    __slots__ = ("_wake", "granted", "holder", "patience", "useful_until")
 
-    def __init__(self, patience: float) -> None:
+    def __init__(self, holder: Hashable, patience: float, useful_until: float = math.inf) -> None:
+        self.holder = holder
         self.patience = patience
+        self.useful_until = useful_until  # A call that starts later than this is unlikely to finish in time.
         self.granted: bool | None = None
         self._wake: Callable[[], object] | None = None
 

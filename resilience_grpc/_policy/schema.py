@@ -184,6 +184,7 @@ class ClientSettings(Section):
     mode: Mode = None
     timeout: DurationOrOff = None
     idempotent: OptionalSwitch = None
+    detached: Switch = False
     wait_for_ready: OptionalSwitch = None
     retry: Mechanism[Retry] = None
     hedge: Mechanism[Hedge] = None

@@ -2,26 +2,33 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from .._core.scheduler import Scheduler
+from .threads import Threads
 
 
 class LoopScheduler:
     """A scheduler on an event loop."""
 
-    __slots__ = ("_after_close", "loop")
+    __slots__ = ("_after_close", "loop", "open_calls")
 
     now = staticmethod(time.monotonic)
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, after_close: Scheduler) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, threads: Threads) -> None:
         self.loop = loop
-        self._after_close = after_close
+        self.open_calls = threads.loops.calls_on(loop)
+        self._after_close = threads.timers
+
+    def is_available(self) -> bool:
+        return not self.loop.is_closed()
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
         return self.loop.call_later(delay, callback)
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         try:
-            self.loop.call_soon_threadsafe(callback)
+            if asyncio._get_running_loop() is self.loop:
+                self.loop.call_soon(callback)  # This way needs no system call.
+            else:
+                self.loop.call_soon_threadsafe(callback)
         except RuntimeError:
             # Limits are shared with other loops and threads, so permits must return even now.
             self._after_close.call_soon(callback)

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
 from contextlib import nullcontext
 from contextvars import copy_context
@@ -75,17 +75,13 @@ class OnThreads:
 
 
 class OnLoop:
-    def __init__(self, threads: Threads) -> None:
-        self.lane = loop = asyncio.get_event_loop()
-        self.scheduler = LoopScheduler(loop, threads.timers)
+    def __init__(self, scheduler: LoopScheduler, threads: Threads) -> None:
+        self.lane, self.scheduler = scheduler.loop, scheduler
         self._threads = threads
 
     def run(self, function: Function, guard: Guard) -> Promise:
-        return self.promise(self._result_of(function, guard))
-
-    def promise(self, work: Coroutine[Any, Any, Result]) -> Promise:
         """Settling the promise first cancels the work."""
-        promise, task = Promise(), self.lane.create_task(work)
+        promise, task = Promise(), self.lane.create_task(self._result_of(function, guard))
         task.add_done_callback(lambda _: promise.settle(CANCELLED if task.cancelled() else task.result()))
         promise.when_settled(lambda _: self.lane.is_closed() or task.cancel())
         return promise

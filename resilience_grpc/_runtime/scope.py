@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from .._core.context import chosen_priority, current_request
+from .._core.context import chosen_priority, current_request, detached_from
 from .._policy.values import PRIORITIES
 
 
 def remaining_time() -> float | None:
     """Seconds left for the calls of the request being served. None outside one, or with no deadline."""
     request = current_request.get()
-    if request is None or request.deadline == math.inf:
+    if request is None or request.is_over or request.deadline == math.inf:
         return None
     return max(0.0, request.deadline - time.monotonic())
 
@@ -21,12 +21,14 @@ def remaining_time() -> float | None:
 @contextmanager
 def detached() -> Iterator[None]:
     """Calls made and tasks created inside inherit nothing: no deadline, count, priority or cancellation."""
+    origin_token = detached_from.set(current_request.get() or detached_from.get())
     request_token, priority_token = current_request.set(None), chosen_priority.set(None)
     try:
         yield
     finally:
         chosen_priority.reset(priority_token)
         current_request.reset(request_token)
+        detached_from.reset(origin_token)
 
 
 @contextmanager

@@ -1,9 +1,8 @@
-import threading
 import weakref
 from collections.abc import Callable
-from functools import partial
 
-from .timer_thread import TimerThread, run_callback
+from .loops import Loops
+from .timer_thread import TimerThread
 from .workers import Workers
 
 
@@ -14,15 +13,9 @@ class Threads:
         self.timers = TimerThread("resilience-timers")
         self.reloads = TimerThread("resilience-reloads")
         self.is_closed = False
-        self._callbacks = TimerThread("resilience-callbacks")
         self._aside = TimerThread("resilience-headers")
-        self._timer_threads = (self.timers, self.reloads, self._callbacks, self._aside)
-        self._local = threading.local()
+        self._timer_threads = (self.timers, self.reloads, self._aside)
         self.reset()
-
-    @property
-    def in_user_callback(self) -> bool:
-        return getattr(self._local, "in_callback", False)
 
     def pool(self, owner: object, name: str) -> Workers:
         """Threads that work for `owner` alone."""
@@ -30,20 +23,17 @@ class Threads:
 
     def run_aside(self, work: Callable[[], object]) -> None:
         """For work of ours that waits on grpcio for a moment. No user's callback can hold it up."""
-        self._aside.call_soon(work)
+        (self._aside if self._aside.is_available() else self.timers).call_soon(work)
 
-    def run_user_callback(self, callback: Callable[[], object]) -> None:
-        # A user's callback may block, and every retry in the process waits on the timer thread.
-        if self.timers.is_current() or self._aside.is_current():
-            self._callbacks.call_soon(partial(self.run_user_callback, callback))
-            return
-        outer, self._local.in_callback = self.in_user_callback, True
+    def run_on_worker(self, work: Callable[[], object]) -> None:
+        """If the system has no thread to give, the caller does the work."""
         try:
-            run_callback(callback)
-        finally:
-            self._local.in_callback = outer
+            self.workers.run(work)
+        except RuntimeError:
+            work()
 
     def reset(self) -> None:
+        self.loops = Loops()
         self.workers = Workers("resilience-worker")
         self._pools: weakref.WeakKeyDictionary[object, Workers] = weakref.WeakKeyDictionary()
         for thread in self._timer_threads:

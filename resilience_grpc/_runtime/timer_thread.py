@@ -40,18 +40,28 @@ class TimerThread:
         """For a forked child, which has no such thread and must not run its parent's timers."""
         # Both are re-entrant, because a finaliser may schedule work at any point.
         self._lock = threading.RLock()
-        self._inbox: _Inbox | None = None
-        self._thread: threading.Thread | None = None
+        self._inbox = _Inbox()
+        self._is_running = False
 
-    def is_current(self) -> bool:
-        return threading.current_thread() is self._thread
+    def is_available(self) -> bool:
+        with self._lock:
+            if not self._is_running:
+                self._is_running = True  # Set first, since starting a thread can run a finaliser.
+                try:
+                    threading.Thread(target=_run, args=(self._inbox,), name=self._name, daemon=True).start()
+                except RuntimeError:
+                    self._is_running = False  # Timers wait in the inbox, and the next use tries again.
+                else:
+                    weakref.finalize(self, self._inbox.put, None).atexit = False
+            return self._is_running
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> _Timer:
         timer = _Timer(time.monotonic() + delay, callback)
         # Once the interpreter is exiting, daemon threads are frozen, perhaps while holding this lock.
         if not sys.is_finalizing():
             with self._lock:
-                (self._inbox or self._start()).put(timer)
+                self._inbox.put(timer)
+                self.is_available()
         return timer
 
     def call_soon(self, callback: Callable[[], object]) -> None:
@@ -60,16 +70,9 @@ class TimerThread:
     def close(self) -> None:
         """The thread ends after its last timer. Later use starts another."""
         with self._lock:
-            inbox, self._inbox = self._inbox, None
-            if inbox is not None:
-                inbox.put(None)
-
-    def _start(self) -> _Inbox:
-        inbox = self._inbox = _Inbox()
-        self._thread = threading.Thread(target=_run, args=(inbox,), name=self._name, daemon=True)
-        self._thread.start()
-        weakref.finalize(self, inbox.put, None).atexit = False
-        return inbox
+            if self._is_running:
+                self._inbox.put(None)
+                self._inbox, self._is_running = _Inbox(), False
 
 
 def _run(inbox: _Inbox) -> None:

@@ -25,7 +25,8 @@ def without_waiting(question: Coroutine[Any, Any, _T]) -> _T:
     raise NotReady
 
 
-def wait_on_thread(ticket: Ticket, woken: threading.Event) -> None:
+def wait_on_thread(ticket: Ticket) -> None:
+    woken = threading.Event()
     ticket.on_decided(woken.set)
     woken.wait(ticket.patience)
 

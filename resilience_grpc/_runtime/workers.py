@@ -50,3 +50,30 @@ class Workers:
                 return self._queue.popleft()
             self._threads -= 1
             return None
+
+
+class SerialQueue:
+    """Runs work one piece at a time and in order, wherever `run` puts it. Work may add more without
+    nesting.
+    """
+
+    def __init__(self, run: Callable[[Callable[[], object]], object]) -> None:
+        self._run = run
+        self._queue: deque[Callable[[], object]] = deque()
+        self._lock = threading.RLock()
+        self._is_running = False
+
+    def put(self, work: Callable[[], object]) -> None:
+        with self._lock:
+            self._queue.append(work)
+            was_running, self._is_running = self._is_running, True
+        if not was_running:
+            self._run(self._drain)
+
+    def _drain(self) -> None:
+        while True:
+            with self._lock:
+                self._is_running = bool(self._queue)
+                if not self._is_running:
+                    return
+            run_callback(self._queue.popleft())

@@ -52,5 +52,5 @@ class ThreadContext(_Proxy):
     def abort(self, code: Any, details: str = "", trailing_metadata: Any = ()) -> None:
         self._code = code
         # A refusal's trailers are complete as they are.
-        trailers = self._trailers if self._call.refusal else self._with_ours(trailing_metadata)
+        trailers = self._trailers if self._call.admission.refusal else self._with_ours(trailing_metadata)
         self._context.abort(code, details, trailers)

@@ -13,9 +13,10 @@ from .._core.context import current_request
 from .._core.plans.registry import Registry
 from .._core.server.call import REFUSAL_CODE, ServerCall
 from .._mechanisms.ticket import Ticket
+from .._runtime.grpcio_compat import is_outermost, quick_refusal
 from .._runtime.waiting import wait_in_task
 from .aio_contexts import AsyncContext, ThreadContext
-from .handlers import Behaviour, arrive, behaviour_of, end, kept_status, refusing_handler, with_behaviour
+from .handlers import Behaviour, arrive, behaviour_of, end, error_in_none, kept_status, with_behaviour
 from .sync_behaviours import run_stream, run_unary
 
 
@@ -30,15 +31,17 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
         call = arrive(self._registry, handler, handler_call_details)
         behaviour = behaviour_of(handler)
         run = _runner_of_async(behaviour)
-        if run is None and call.refusal is None:
+        if run is None and call.admission.refusal is None:
             # A sync handler is next heard of on a thread, if ever. This task ends however the RPC does.
             _abandon_at_end(call, asyncio.current_task())
-            await _admit(call, call.admit(monotonic()))
-        if call.refusal is not None:
-            return refusing_handler(partial(_refuse, call))
+            await _admit(call, call.admission.admit(monotonic()))
+        # An interceptor further out may count on the handler's shape and kind, which then refuses as it
+        # starts.
+        if call.admission.refusal is not None and is_outermost(inspect.currentframe(), is_aio=True):
+            return quick_refusal(partial(_refuse, call))
         if run is None:
             run = _run_stream_on_thread if handler.response_streaming else _run_unary_on_thread
-        return with_behaviour(handler, partial(run, call, behaviour), behaviour)
+        return with_behaviour(handler, partial(run, call, handler), behaviour)
 
 
 def _runner_of_async(behaviour: Behaviour) -> Behaviour | None:
@@ -59,7 +62,7 @@ def _abandon_at_end(call: ServerCall, rpc: Any) -> None:
 async def _admit(call: ServerCall, ticket: Ticket | None) -> None:
     while ticket is not None:
         await wait_in_task(ticket)
-        ticket = call.admit(monotonic())
+        ticket = call.admission.admit(monotonic())
 
 
 async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
@@ -67,7 +70,7 @@ async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
 
 
 async def _start(call: ServerCall, context: Any) -> AsyncContext:
-    if (ticket := call.admit(now := monotonic())) is not None:
+    if (ticket := call.admission.admit(now := monotonic())) is not None:
         await _admit(call, ticket)
         now = monotonic()
     if not call.start(context.time_remaining(), now):
@@ -82,12 +85,13 @@ async def _fail(call: ServerCall, context: Any, error: Exception) -> None:
         await context.abort(*status)
 
 
-async def _run_coroutine(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
+async def _run_coroutine(call: ServerCall, handler: Any, request: Any, context: Any) -> Any:
     proxy = None
     try:
-        response = await behaviour(request, proxy := await _start(call, context))
-        end(call, context)
+        response = await behaviour_of(handler)(request, proxy := await _start(call, context))
+        end(call, context, error_in_none(handler) if response is None else None)
     except BaseException as error:
+        call.request.is_over = True
         _abandon_at_end(call, context)  # A cancellation arrives here, so a healthy call needs no callback.
         if proxy is not None and isinstance(error, Exception):
             await _fail(call, context, error)
@@ -95,13 +99,11 @@ async def _run_coroutine(call: ServerCall, behaviour: Behaviour, request: Any, c
     return response
 
 
-async def _run_generator(
-    call: ServerCall, behaviour: Behaviour, request: Any, context: Any
-) -> AsyncIterator[Any]:
+async def _run_generator(call: ServerCall, handler: Any, request: Any, context: Any) -> AsyncIterator[Any]:
     _abandon_at_end(call, context)
     proxy = await _start(call, context)
     try:
-        async with aclosing(behaviour(request, proxy)) as responses:
+        async with aclosing(behaviour_of(handler)(request, proxy)) as responses:
             async for response in responses:
                 call.request.start_fresh_count()
                 yield response
@@ -111,14 +113,15 @@ async def _run_generator(
     end(call, context)
 
 
-def _run_unary_on_thread(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
-    return run_unary(call, behaviour, request, ThreadContext(context, call))
+def _run_unary_on_thread(call: ServerCall, handler: Any, request: Any, context: Any) -> Any:
+    return run_unary(call, handler, request, ThreadContext(context, call))
 
 
-def _run_stream_on_thread(
-    call: ServerCall, behaviour: Behaviour, request: Any, context: Any
-) -> Iterator[Any]:
+def _run_stream_on_thread(call: ServerCall, handler: Any, request: Any, context: Any) -> Iterator[Any]:
     # A generator, because grpcio makes this call on the event loop and only iterates on a thread.
     yield from run_stream(
-        call, lambda *arguments: iter(behaviour(*arguments)), request, ThreadContext(context, call)
+        call,
+        lambda *arguments: iter(behaviour_of(handler)(*arguments)),
+        request,
+        ThreadContext(context, call),
     )

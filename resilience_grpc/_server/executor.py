@@ -1,19 +1,23 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import Context
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from .._core.scheduler import Scheduler
+from .._core.scheduler import Scheduler, Timer
 from .._core.server.call import ServerCall
 from .._mechanisms.ticket import Ticket
+from .._runtime.grpcio_compat import context_of_rpc
+from .._runtime.workers import SerialQueue, Workers
 from .sync_interceptor import arriving_call
 
-_REFUSAL_WORKERS = 2
+# A refusal may have to wait for its request, so one slow sender must not hold up the rest.
+_REFUSAL_WORKERS = 8
 _MAX_QUEUED_REFUSALS = 1024
 _LONGEST_PAUSE = 0.1
+
+_Work = Callable[[], Any]
 
 
 class AdmittingExecutor(ThreadPoolExecutor):
@@ -22,20 +26,23 @@ class AdmittingExecutor(ThreadPoolExecutor):
     def __init__(self, max_workers: int | None, thread_name_prefix: str, timers: Scheduler) -> None:
         super().__init__(max_workers, thread_name_prefix)
         self._timers = timers
-        self._refusals = ThreadPoolExecutor(_REFUSAL_WORKERS, "resilience-refusals")
+        self._refusals = Workers("resilience-refusals")
         self._room_for_refusals = threading.Semaphore(_MAX_QUEUED_REFUSALS)
+        self._waiting: dict[ServerCall, tuple[Ticket, _Work, Future[Any], Timer]] = {}
+        # A call that is refused frees a permit for the next, so a long queue would otherwise nest deeply.
+        self._turns = SerialQueue(lambda drain: drain())
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         work = partial(fn, *args, **kwargs)
-        scope = getattr(fn, "__self__", None)
-        call = scope.get(arriving_call) if isinstance(scope, Context) else None
-        if call is None or call.is_admitted:  # Not an RPC, or work that a handler passes on.
+        scope = context_of_rpc(fn)
+        call = None if scope is None else scope.get(arriving_call)
+        if call is None or call.admission.is_admitted:  # Not an RPC, or work that a handler passes on.
             return super().submit(work)
-        if (ticket := call.admit(monotonic())) is not None:
+        if (ticket := self._admit(call)) is not None:
             finished: Future[Any] = Future()
             self._wait(call, work, ticket, finished)
             return finished
-        if call.refusal is None:
+        if call.admission.refusal is None:
             return self._dispatch(call, work)
         # When refusals pile up, slowing intake leaves the flood in grpcio's own bounded queue.
         has_room = self._room_for_refusals.acquire(timeout=_LONGEST_PAUSE)
@@ -45,37 +52,65 @@ class AdmittingExecutor(ThreadPoolExecutor):
         return refused
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        # Calls that wait for a permit are this pool's queue too. They get their turn, or else an answer.
+        for call, (ticket, _, finished, _) in list(self._waiting.items()):
+            if wait and not cancel_futures:
+                finished.exception()
+            else:
+                self._turns.put(partial(self._resume, call, ticket))
         super().shutdown(wait, cancel_futures=cancel_futures)
-        self._refusals.shutdown(wait, cancel_futures=cancel_futures)
+        self._refusals.close()
 
-    def _dispatch(self, call: ServerCall, work: Callable[[], Any]) -> Future[Any]:
+    def _admit(self, call: ServerCall) -> Ticket | None:
+        ticket = call.admission.admit(monotonic())
+        while ticket is not None and not self._timers.is_available():  # Nothing could end the wait.
+            ticket = call.admission.admit(monotonic())
+        return ticket
+
+    def _dispatch(self, call: ServerCall, work: _Work) -> Future[Any]:
         try:
-            future = super().submit(work) if call.refusal is None else self._refusals.submit(work)
+            future = super().submit(work) if call.admission.refusal is None else self._refuse(work)
         except BaseException:
             call.abandon(monotonic())
             raise
         future.add_done_callback(partial(_abandon_if_never_started, call))
         return future
 
-    def _wait(self, call: ServerCall, work: Callable[[], Any], ticket: Ticket, finished: Future[Any]) -> None:
-        first = threading.Lock()
+    def _refuse(self, work: _Work) -> Future[Any]:
+        answered: Future[Any] = Future()
 
-        def resume() -> None:
-            if not first.acquire(blocking=False):
-                return
-            if ticket.granted is not None and timer is not None:
-                timer.cancel()
-            if (next_ticket := call.admit(monotonic())) is not None:
-                self._wait(call, work, next_ticket, finished)
-                return
+        def answer() -> None:
             try:
-                self._dispatch(call, work).add_done_callback(lambda _: finished.set_result(None))
-            except RuntimeError as error:  # Shut down meanwhile.
-                finished.set_exception(error)
+                work()
+            finally:
+                answered.set_result(None)
 
-        timer = None
-        timer = self._timers.call_later(ticket.patience, resume)
-        ticket.on_decided(resume)
+        try:
+            self._refusals.run(answer, _REFUSAL_WORKERS)
+        except RuntimeError:  # No thread could be started.
+            return super().submit(work)
+        return answered
+
+    def _wait(self, call: ServerCall, work: _Work, ticket: Ticket, finished: Future[Any]) -> None:
+        resume = partial(self._turns.put, partial(self._resume, call, ticket))
+        self._turns.put(partial(self._line_up, call, (ticket, work, finished), resume))
+
+    def _line_up(self, call: ServerCall, place: tuple[Ticket, _Work, Future[Any]], resume: _Work) -> None:
+        self._waiting[call] = (*place, self._timers.call_later(place[0].patience, resume))
+        place[0].on_decided(resume)
+
+    def _resume(self, call: ServerCall, ticket: Ticket) -> None:
+        if self._waiting.get(call, (None,))[0] is not ticket:
+            return
+        _, work, finished, timer = self._waiting.pop(call)
+        timer.cancel()
+        if (next_ticket := self._admit(call)) is not None:
+            self._wait(call, work, next_ticket, finished)
+            return
+        try:
+            self._dispatch(call, work).add_done_callback(lambda _: finished.set_result(None))
+        except RuntimeError as error:  # Shut down meanwhile.
+            finished.set_exception(error)
 
 
 def _abandon_if_never_started(call: ServerCall, _: object) -> None:

@@ -10,6 +10,7 @@ import grpc
 
 from .._core.plans.registry import Registry
 from .._core.plans.routes import Route
+from .._core.refusals import final_refusal_behind
 from .._core.server.call import KEPT_CODES, ServerCall
 
 Behaviour = Callable[..., Any]
@@ -43,7 +44,7 @@ def arrive(registry: Registry, handler: Any, details: Any) -> ServerCall:
     streaming = bool(handler.request_streaming or handler.response_streaming)
     plan, now = registry.server_plan(_new_tuple(Route, (details.method, streaming, None, False))), monotonic()
     call = ServerCall(plan, details.invocation_metadata, now)
-    call.screen(now)
+    call.admission.screen(now)
     return call
 
 
@@ -70,11 +71,6 @@ def with_behaviour(handler: Any, behaviour: Any, original: Behaviour) -> Any:
     return _new_tuple(_Handler, fields)
 
 
-def refusing_handler(refuse: Behaviour) -> Any:
-    # Whatever the method's shape: a request-streaming handler runs without waiting for a message.
-    return grpc.stream_unary_rpc_method_handler(refuse)
-
-
 def end(call: ServerCall, context: Any, error: Exception | None = None) -> None:
     """Comes before the status goes out, so that the caller's next call finds the permit free."""
     code = _CODES.get(context.code(), _UNKNOWN)
@@ -86,6 +82,17 @@ def end(call: ServerCall, context: Any, error: Exception | None = None) -> None:
     trailers = call.trailers(context.trailing_metadata(), code is not _OK)
     if trailers is not None:
         context.set_trailing_metadata(trailers)
+
+
+def error_in_none(handler: Any) -> Exception | None:
+    """For a handler whose response is None: why grpcio will fail to send it, if it will."""
+    serializer = handler.response_serializer
+    try:
+        if handler.response_streaming or (serializer is not None and serializer(None) is not None):
+            return None
+    except Exception as error:
+        return error
+    return TypeError("the handler returned None")
 
 
 def _caller_has_gone(context: Any) -> bool:
@@ -100,7 +107,12 @@ def _caller_has_gone(context: Any) -> bool:
 
 def kept_status(error: Exception, context: Any) -> tuple[grpc.StatusCode, str] | None:
     """The status to pass up for a downstream error that the handler did not catch, if it is one to keep."""
-    if not isinstance(error, grpc.Call | grpc.aio.AioRpcError) or _CODES.get(context.code()) is not _OK:
+    if _CODES.get(context.code()) is not _OK:
         return None
-    code = error.code()
-    return (code, error.details() or "") if code in KEPT_CODES else None
+    if (refusal := final_refusal_behind(error)) is not None:
+        code, details = refusal.code_of_cause, refusal.details
+    elif isinstance(error, grpc.Call | grpc.aio.AioRpcError):
+        code, details = error.code(), error.details() or ""
+    else:
+        return None
+    return (code, details) if code in KEPT_CODES else None

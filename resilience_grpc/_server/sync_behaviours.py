@@ -12,7 +12,7 @@ import grpc
 
 from .._core.context import current_request
 from .._core.server.call import REFUSAL_CODE, ServerCall
-from .handlers import Behaviour, end, kept_status
+from .handlers import Behaviour, behaviour_of, end, error_in_none, kept_status
 
 _END = object()
 
@@ -29,14 +29,14 @@ def refuse(call: ServerCall, context: Any) -> NoReturn:
     _abort(context, REFUSAL_CODE, details)
 
 
-def run_unary(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Any:
+def run_unary(call: ServerCall, handler: Any, request: Any, context: Any) -> Any:
     _start(call, context)
     token = current_request.set(call.request)
     try:
-        response = _step(call, context, behaviour, request, context)
+        response = _step(call, context, behaviour_of(handler), request, context)
     finally:
         current_request.reset(token)
-    end(call, context)
+    end(call, context, error_in_none(handler) if response is None else None)
     return response
 
 

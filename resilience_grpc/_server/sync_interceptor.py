@@ -1,4 +1,4 @@
-import threading
+import inspect
 from contextvars import ContextVar
 from functools import partial
 from time import monotonic
@@ -8,8 +8,9 @@ import grpc
 
 from .._core.plans.registry import Registry
 from .._core.server.call import ServerCall
+from .._runtime.grpcio_compat import is_outermost, quick_refusal
 from .._runtime.waiting import wait_on_thread
-from .handlers import Behaviour, arrive, behaviour_of, refusing_handler, with_behaviour
+from .handlers import arrive, behaviour_of, with_behaviour
 from .sync_behaviours import refuse, run_non_blocking, run_stream, run_unary
 
 _OPTIONS = ("experimental_non_blocking", "experimental_thread_pool")
@@ -30,24 +31,31 @@ class SyncServerInterceptor(grpc.ServerInterceptor):
             return None
         call = arrive(self._registry, handler, handler_call_details)
         arriving_call.set(call)
-        if call.refusal is not None:
-            return refusing_handler(lambda _, context: refuse(call, context))
         behaviour = behaviour_of(handler)
-        handle = partial(_handle, call, run_stream if handler.response_streaming else run_unary, behaviour)
+        if call.admission.refusal is not None:
+            refusal = partial(_refuse, call)
+            # An interceptor further out may count on the handler's shape.
+            is_free = is_outermost(inspect.currentframe(), is_aio=False)
+            return quick_refusal(refusal) if is_free else with_behaviour(handler, refusal, behaviour)
+        handle = partial(_handle, call, handler)
         for option in _OPTIONS:
             if hasattr(behaviour, option):
                 setattr(handle, option, getattr(behaviour, option))
         return with_behaviour(handler, handle, behaviour)
 
 
-def _handle(
-    call: ServerCall, run: Behaviour, behaviour: Behaviour, request: Any, context: Any, send: Any = None
-) -> Any:
-    if not call.is_admitted:  # The server has some other executor.
-        while (ticket := call.admit(monotonic())) is not None:
-            wait_on_thread(ticket, threading.Event())
+def _refuse(call: ServerCall, request: Any, context: Any) -> None:
+    refuse(call, context)
+
+
+def _handle(call: ServerCall, handler: Any, request: Any, context: Any, send: Any = None) -> Any:
+    if not call.admission.is_admitted:  # The server has some other executor.
+        while (ticket := call.admission.admit(monotonic())) is not None:
+            wait_on_thread(ticket)
     if not context.add_callback(lambda: call.abandon(monotonic())):
         call.abandon(monotonic())
     if send is not None:
-        return run_non_blocking(call, behaviour, request, context, send)
-    return run(call, behaviour, request, context)
+        return run_non_blocking(call, behaviour_of(handler), request, context, send)
+    if handler.response_streaming:
+        return run_stream(call, behaviour_of(handler), request, context)
+    return run_unary(call, handler, request, context)

@@ -25,6 +25,9 @@ class VirtualClock:
     def now(self) -> float:
         return self.time
 
+    def is_available(self) -> bool:
+        return True
+
     def call_later(self, delay: float, callback: Callable[[], object]) -> Timer:
         timer = Timer(callback)
         due = self.time + delay if delay > 0 else self.time

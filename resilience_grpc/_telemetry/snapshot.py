@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .._core.client.journal import count_overdue_calls
 from .._core.plans.plans import ClientPlan, ServerPlan
 from .._core.plans.registry import Registry
 from .._core.plans.states import StateKey
@@ -111,6 +112,7 @@ def take_snapshot(registry: Registry, now: float) -> Snapshot:
 
 def breaker_snapshot(plan: ClientPlan, now: float) -> BreakerSnapshot | None:
     name, breaker = plan.breaker_name, plan.breaker
+    count_overdue_calls(plan, now)
     if plan.is_held_open(now):
         return BreakerSnapshot(name=name, state="open", held_by="health_check")
     if breaker is None:

@@ -5,8 +5,9 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._mechanisms.breaker import Breaker, State, Verdict
+from resilience_grpc._mechanisms.breaker import Breaker, State
 from resilience_grpc._mechanisms.budget import Budget
+from resilience_grpc._mechanisms.dependency import Dependency
 from resilience_grpc._mechanisms.health import Health
 from resilience_grpc._mechanisms.shedder import Shedder
 from resilience_grpc._policy.schema import CircuitBreaker, HealthCheck, LoadShedding, RetryBudget
@@ -27,29 +28,32 @@ def steps(*actions):
     )
 
 
-@given(st.integers(1, 3), steps("admit", "admit", *Verdict))
+@given(st.integers(1, 3), steps("admit", "admit", *Dependency))
 def test_a_breaker_moves_only_as_it_may_and_can_always_recover(probes, events):
     breaker = Breaker(CircuitBreaker.model_construct(consecutive_failures=2, probes=probes), lambda: 0.5)
-    now, opened_at, permits = 0.0, -math.inf, []
+    now, opened_at, attempts, changes = 0.0, -math.inf, [], []
+
+    def note(transition, _):
+        changes.append(transition.state)
+
     for pause, action, choice in events:
         now, before = now + pause, breaker.state
+        changes.clear()
         if action == "admit":
-            if (permit := breaker.admit(now)) is not None:
+            if (generation := breaker.admit(holder := object(), now, note)) is not None:
                 assert now >= opened_at + 5 - 1e-9
-                permits.append((permit, now))
-            fresh = [
-                each for each, at in permits if each.is_probe and breaker.is_current(each) and now < at + 5
-            ]
-            assert len(fresh) <= probes
-        elif permits:
-            permit, _ = permits.pop(choice % len(permits))
-            is_stale = not breaker.is_current(permit)
-            assert breaker.settle(permit, action, now) is None or not is_stale
+                attempts.append((holder, generation, now))
+            assert sum(breaker.is_probe(each) and now < at + 5 for _, each, at in attempts) <= probes
+        elif attempts:
+            holder, generation, _ = attempts.pop(choice % len(attempts))
+            is_stale = not breaker.is_current(generation)
+            breaker.settle(holder, generation, action, now, note)
+            assert not (changes and is_stale)
         if breaker.state is not before:
-            assert (before, breaker.state) in LEGAL
+            assert (before, breaker.state) in LEGAL and changes == [breaker.state]
             opened_at = now if breaker.state is State.OPEN else opened_at
-    for _ in range(probes):
-        breaker.settle(breaker.admit(now + 20), Verdict.SUCCESS, now + 20)
+    for holder in range(probes):
+        breaker.settle(holder, breaker.admit(holder, now + 20, note), Dependency.WELL, now + 20, note)
     assert breaker.state is State.CLOSED
 
 
@@ -75,22 +79,24 @@ def test_a_shedder_accounts_for_every_permit_and_keeps_to_its_bounds(events):
     def settings(limit):
         return LoadShedding.model_construct(limit=limit, min_limit=2, max_limit=4, max_queue=3)
 
-    shedder, now, held, tickets = Shedder(settings("adaptive")), 0.0, 0, []
+    shedder, now, held, tickets = Shedder(settings("adaptive")), 0.0, [], []
     for pause, action, choice in events:
         now += pause
         if isinstance(action, Priority):
-            answer = shedder.acquire(action, 1.0, now)
-            held += answer is True
+            answer = shedder.acquire(holder := object(), action, 1.0, now)
+            held += [holder] * (answer is True)
             assert answer is not True or shedder.in_flight <= shedder.limit
             tickets += [] if isinstance(answer, bool) else [answer]
         elif action == "finish" and held:
-            held -= 1
-            shedder.release(now, ("m", choice / 10, held + 1, choice % 5 > 0, choice % 7 == 0))
+            shedder.release(
+                held.pop(), now, ("m", choice / 10, len(held) + 1, choice % 5 > 0, choice % 7 == 0)
+            )
         elif action == "give_up" and tickets:
-            held += shedder.redeem(tickets.pop(choice % len(tickets)), now)
+            holder = tickets.pop(choice % len(tickets)).holder
+            held += [holder] * shedder.redeem(holder)
         elif action == "resize":
             shedder.configure(settings((2, 4, "adaptive")[choice % 3]))
-        assert shedder.in_flight == held + sum(ticket.granted is True for ticket in tickets)
+        assert shedder.in_flight == len(held) + sum(ticket.granted is True for ticket in tickets)
         assert shedder.waiting == sum(ticket.granted is None for ticket in tickets) <= 3
         assert 2 <= shedder.limit <= 4 and (not shedder.waiting or shedder.in_flight >= shedder.limit)
 

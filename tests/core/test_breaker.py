@@ -166,7 +166,7 @@ def test_a_stream_passes_as_a_probe_with_its_first_message():
     node = tripped()
     node.clock.run(5)
     stream = node.start(hanging, streaming=True)
-    stream.give_back(stream.borrow(None), delivered=True)
+    stream.give_back(stream.borrow(None), got_message=True)
     assert node.transitions[-1] == "closed"
 
 
@@ -197,5 +197,5 @@ def test_a_ramp_lets_traffic_back_gradually():
 def test_a_call_that_trips_the_breaker_ends_at_once_with_its_real_error():
     node = breaker("consecutive_failures: 2", "retry: {max_attempts: 5}")
     [call] = feed(node, UNAVAILABLE)
-    assert (call.outcome, call.ended_at) == (call.sent[1], call.sent[1].at)
+    assert (call.finished, call.ended_at) == (call.sent[1], call.sent[1].at)
     assert node.events()[-1] == ("retry_suppressed", "circuit_open")

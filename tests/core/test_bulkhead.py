@@ -16,7 +16,7 @@ def test_a_full_limit_refuses_at_once():
     node = client("concurrency: {limit: 2}, retry: {}")
     calls = [node.start(hanging) for _ in range(3)]
     assert (calls[2].code, calls[2].refused) == (StatusCode.RESOURCE_EXHAUSTED, "concurrency_limit")
-    assert calls[0].outcome is calls[1].outcome is None
+    assert calls[0].finished is calls[1].finished is None
 
 
 def test_waiters_are_served_in_order_and_give_up_at_max_wait():
@@ -42,9 +42,9 @@ def test_no_permit_is_held_during_a_backoff():
     node = client("concurrency: {limit: 1}, retry: {backoff: {initial: 1s}}", chance=lambda: 0.5)
     backing_off = node.start(answering(StatusCode.UNAVAILABLE))
     node.clock.run(0.1)
-    assert node.start(hanging).outcome is None
+    assert node.start(hanging).finished is None
     node.clock.run()
-    assert backing_off.outcome is backing_off.sent[0]
+    assert backing_off.finished is backing_off.sent[0]
 
 
 def test_a_waiter_is_not_sent_through_a_breaker_that_opened_meanwhile():
@@ -79,16 +79,16 @@ def test_every_permit_comes_back_whatever_the_order_of_events(repeats, steps):
         assert sum(len(call.call.running) for call in calls) <= limiter(node).in_flight <= 2
     node.clock.run()
     assert limiter(node).in_flight == 0
-    assert all(call.outcome is not None for call in calls)
+    assert all(call.finished is not None for call in calls)
 
 
 def test_a_server_call_abandoned_in_the_queue_passes_its_permit_on():
     node = Node("server: {defaults: {concurrency: {limit: 1, max_wait: 1s}}}")
     running, gone, patient = node.arrive(), node.arrive(), node.arrive()
-    tickets = [call.admit(0) for call in (running, gone, patient)]
+    tickets = [call.admission.admit(0) for call in (running, gone, patient)]
     running.finish(0, StatusCode.OK)
     gone.abandon(0)
-    assert tickets[2].granted and patient.admit(0) is None and patient.is_admitted
+    assert tickets[2].granted and patient.admission.admit(0) is None and patient.admission.is_admitted
     for _ in range(2):
         patient.finish(0, StatusCode.OK)
         assert patient.plan.limiter.in_flight == 0

@@ -29,7 +29,7 @@ def test_hedges_are_sealed_and_the_losers_are_cancelled():
     assert [sent.header for sent in call.sent] == [None, "attempt=2,sealed=1", "attempt=3,sealed=1"]
     assert [sent.at - 1000 for sent in call.sent] == pytest.approx([0, 0.05, 0.1])
     assert [sent.aborted for sent in call.sent] == [True, False, True]
-    assert call.outcome is call.sent[1]
+    assert call.finished is call.sent[1]
 
 
 def test_a_failure_starts_the_next_attempt_at_once():
@@ -39,7 +39,7 @@ def test_a_failure_starts_the_next_attempt_at_once():
 
 def test_a_failed_hedge_leaves_the_first_attempt_running():
     call = hedging("after: 50ms").call(in_turn(answering(OK, after=1), answering(UNAVAILABLE)))
-    assert call.outcome is call.sent[0]
+    assert call.finished is call.sent[0]
 
 
 def test_a_business_error_is_the_answer():

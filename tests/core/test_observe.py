@@ -58,7 +58,7 @@ def test_one_mechanism_can_be_enforced_in_a_file_that_observes():
 def test_a_server_reports_what_it_would_refuse_and_refuses_nothing(reason, settings):
     node = Node(f"server: {{mode: observe, {settings}}}")
     calls = [node.receive(time_remaining=1) for _ in range(3)]
-    assert [call.refusal for call in calls] == [None] * 3
+    assert [call.admission.refusal for call in calls] == [None] * 3
     for call in calls:
         call.finish(node.clock.now(), StatusCode.OK)
     assert set(node.events()) == {("would_reject", reason)}

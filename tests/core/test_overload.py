@@ -26,7 +26,7 @@ def test_a_server_that_starts_overloaded_serves_its_capacity_and_refuses_the_res
     rate, jobs = goodput(model, load, 10)
     assert rate >= 0.95 * CAPACITY
     assert latency(served(jobs), 0.99) <= 5 * work
-    assert latency([job for job in jobs if job.outcome == "refused"], 0.5) == 0
+    assert latency([job for job in jobs if job.finished == "refused"], 0.5) == 0
 
 
 @both_runtimes
@@ -37,7 +37,7 @@ def test_once_callers_time_out_the_rest_are_refused_without_waiting_for_the_limi
     model.offer(75, 1.5)
     jobs = model.offer(75, 1)
     model.clock.run(1)
-    assert latency([job for job in jobs if job.outcome != "served"], 0.75) < 0.05
+    assert latency([job for job in jobs if job.finished != "served"], 0.75) < 0.05
 
 
 def test_without_shedding_the_same_server_serves_nothing():
@@ -185,7 +185,7 @@ def test_the_lowest_priority_is_shed_first(shares, protected):
 def test_a_full_queue_makes_room_for_a_higher_priority():
     node = Node("server: {load_shedding: {limit: 1, max_queue: 2}, trust_priority: true}")
     calls = [node.arrive([("x-resilience", f"priority={level}")]) for level in ["normal"] * 4 + ["critical"]]
-    tickets = [call.admit(0) for call in calls]
+    tickets = [call.admission.admit(0) for call in calls]
     assert [ticket and ticket.granted for ticket in tickets] == [None, False, None, None, None]
     assert calls[3].refusal.reason == "overload"
     calls[0].finish(0, StatusCode.OK)
@@ -198,7 +198,7 @@ def test_work_whose_deadline_has_gone_in_the_queue_is_not_started():
     model.clock.run()
     burst = [model.submit(timeout=0.1) for _ in range(100)]
     model.clock.run()
-    assert any(job.outcome == "refused" for job in burst)
+    assert any(job.finished == "refused" for job in burst)
     # The resource is free again soon after the deadline, and not after half a second's backlog.
     assert model.clock.time - burst[0].arrived < 1.1 and model.shedder.in_flight == 0
     assert len(served(burst)) >= 15

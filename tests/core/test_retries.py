@@ -37,7 +37,7 @@ def test_an_idle_client_retries_its_first_call():
 def test_the_caller_gets_the_last_real_error():
     node = client("retry: {codes: [UNAVAILABLE, ABORTED]}")
     call = node.call(answering(UNAVAILABLE, UNAVAILABLE, StatusCode.ABORTED))
-    assert call.outcome is call.sent[2]
+    assert call.finished is call.sent[2]
     assert node.events() == [("retry", None), ("retry", None), ("retry_suppressed", "max_attempts")]
 
 
@@ -127,6 +127,7 @@ def test_no_attempt_starts_after_a_cancel_during_the_backoff():
 def test_a_cancelled_request_cancels_its_calls_and_starts_no_more():
     node = client("retry: {}")
     inbound = node.receive()
+    inbound.enter_thread()
     running = node.start(hanging, within=inbound)
     inbound.abandon(node.clock.now())
     node.clock.run()
@@ -176,6 +177,6 @@ def test_a_status_that_overtakes_the_first_message_does_not_cause_a_retry():
     call = node.start(answering(UNAVAILABLE), streaming=True)
     attempt = call.borrow(None)
     node.clock.run()
-    call.give_back(attempt, delivered=True)
+    call.give_back(attempt, got_message=True)
     node.clock.run()
     assert (call.code, len(call.sent)) == (UNAVAILABLE, 1)

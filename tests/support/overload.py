@@ -87,7 +87,7 @@ class Model:
         now = self.clock.time
         if job.outcome is not None:
             return
-        if (ticket := inbound.admit(now)) is not None:
+        if (ticket := inbound.admission.admit(now)) is not None:
             turn = [lambda: self._admit(job, inbound)]
             self.clock.call_later(ticket.patience, resume := lambda: turn and turn.pop()())
             ticket.on_decided(lambda: self.clock.call_soon(resume))

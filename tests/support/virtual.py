@@ -6,7 +6,7 @@ import random
 
 from grpc import StatusCode
 
-from resilience_grpc._core.client.attempt import Reply
+from resilience_grpc._core.classify import Reply, Source
 from resilience_grpc._core.client.call import ClientCall
 from resilience_grpc._core.client.driver import Driver
 from resilience_grpc._core.context import current_request
@@ -36,7 +36,9 @@ class Sent:
         self.code = None
         self.aborted = False
 
-    def answer(self, code=StatusCode.OK, trailers=(), after=0.0, **flags):
+    def answer(self, code=StatusCode.OK, trailers=(), after=0.0, is_local=False, source="handler", **flags):
+        flags["source"] = Source.OUR_SIDE if is_local else Source(source)
+
         def arrive():
             if self.code is None:
                 self.code, self.trailers = code, trailers
@@ -54,11 +56,11 @@ class VirtualCall(Driver):
 
     @property
     def code(self):
-        return self.outcome.code
+        return self.finished.code
 
     @property
     def refused(self):
-        return self.outcome.reason if isinstance(self.outcome, Refusal) else None
+        return self.finished.reason if isinstance(self.finished, Refusal) else None
 
     def _send(self, attempt):
         self.sent.append(Sent(self, attempt))
@@ -78,7 +80,7 @@ class VirtualCall(Driver):
         return cause or Reply(StatusCode.CANCELLED)
 
     def _changed(self):
-        if self.outcome is not None and self.ended_at is None:
+        if self.finished is not None and self.ended_at is None:
             self.ended_at = self.scheduler.now()
             self._on_end(self)
 
@@ -126,18 +128,18 @@ class Node:
     def call(self, serve, **options):
         """Runs one call to its end, and no further."""
         call = self.start(serve, **options)
-        while call.outcome is None:
+        while call.finished is None:
             self.clock.run_next()
         return call
 
     def arrive(self, metadata=(), method=METHOD, streaming=False):
         inbound = ServerCall(self.registry.server_plan(Route(method, streaming)), metadata, self.clock.now())
-        inbound.screen(self.clock.now())
+        inbound.admission.screen(self.clock.now())
         return inbound
 
     def receive(self, metadata=(), time_remaining=None, **options):
         inbound = self.arrive(metadata, **options)
-        assert inbound.admit(self.clock.now()) is None
+        assert inbound.admission.admit(self.clock.now()) is None
         inbound.start(time_remaining, self.clock.now())
         return inbound
 

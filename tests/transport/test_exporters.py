@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from resilience_grpc._core import states
+from resilience_grpc._core.plans import states
 from resilience_grpc._core.plans.routes import Route
 from resilience_grpc._telemetry import metrics
 from tests.support.clients import Style

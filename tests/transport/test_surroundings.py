@@ -138,7 +138,7 @@ def test_a_resilience_made_before_fork_works_in_each_child(rig):
         resilience = Resilience.from_yaml(policy)
         # The parent has a timer thread and holds the only permit. It leaves grpcio itself untouched.
         resilience._threads.timers.call_soon(lambda: None)
-        resilience._registry.client_plan(Route(path, False)).limiter.acquire(0)
+        resilience._registry.client_plan(Route(path, False)).limiter.take(object())
         for _ in range(2):
             if (child := os.fork()) == 0:
                 method = resilience.intercept_channel(grpc.insecure_channel(sys.argv[1])).unary_unary(path)

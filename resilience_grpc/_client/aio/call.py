@@ -10,7 +10,7 @@ from typing import Any, Self
 import grpc
 
 from ..._core.client.attempt import Attempt
-from ..endpoint import EMPTY_HEADERS_GRACE
+from ..._runtime import grpcio_compat
 from ..errors import AioStandIn
 from .driver import AioDriver
 from .upload import Writes
@@ -27,53 +27,56 @@ class _Status:
         self._driver = driver
 
     def __repr__(self) -> str:
-        outcome = self._driver.outcome
-        return f"<call to {self._driver.call.plan.method}>" if outcome is None else repr(outcome)
+        finished = self._driver.finished
+        return f"<call to {self._driver.call.plan.method}>" if finished is None else repr(finished)
+
+    __str__ = __repr__
 
     def done(self) -> bool:
-        return self._driver.outcome is not None
+        self._driver.catch_up()
+        return self._driver.finished is not None
 
     def cancel(self) -> bool:
-        return self._driver.cancel()
+        return not self.done() and self._driver.cancel()
 
     def cancelled(self) -> bool:
-        outcome = self._driver.outcome
-        return outcome is not None and bool(outcome.cancelled())
+        return self.done() and bool(self._driver.finished.cancelled())
 
     def time_remaining(self) -> float | None:
         deadline = self._driver.call.deadline
         return None if deadline == math.inf else max(0.0, deadline - monotonic())
 
     def add_done_callback(self, callback: Callable[[Any], None]) -> None:
+        self._driver.catch_up()
         self._driver.when_over(partial(callback, self))
 
     async def code(self) -> Any:
-        return await (await self._driver.wait_for_outcome()).code()
+        return await (await self._driver.wait_until_finished()).code()
 
     async def details(self) -> Any:
-        return await (await self._driver.wait_for_outcome()).details()
+        return await (await self._driver.wait_until_finished()).details()
 
     async def debug_error_string(self) -> Any:
-        return await (await self._driver.wait_for_outcome()).debug_error_string()
+        return await (await self._driver.wait_until_finished()).debug_error_string()
 
     async def trailing_metadata(self) -> Any:
-        return await (await self._driver.wait_for_outcome()).trailing_metadata()
+        return await (await self._driver.wait_until_finished()).trailing_metadata()
 
 
-class PromisedCall(_Status, grpc.aio.UnaryUnaryCall):  # type: ignore[type-arg]
+class PromisedCall(_Status, grpcio_compat.AioUnaryUnaryCall):  # type: ignore[misc]
     async def initial_metadata(self) -> Any:
-        return await (await self._driver.wait_for_outcome()).initial_metadata()
+        return await (await self._driver.wait_until_finished()).initial_metadata()
 
     async def wait_for_connection(self) -> None:
-        await (await self._driver.wait_for_outcome()).wait_for_connection()
+        await (await self._driver.wait_until_finished()).wait_for_connection()
 
     def __await__(self) -> Generator[Any, None, Any]:
         try:
-            outcome = yield from self._driver.wait_for_outcome().__await__()
+            finished = yield from self._driver.wait_until_finished().__await__()
         except asyncio.CancelledError:
             self._driver.cancel()
             raise
-        return (yield from outcome.__await__())
+        return (yield from finished.__await__())
 
 
 class AioCall(_Status):
@@ -91,28 +94,28 @@ class AioCall(_Status):
             try:
                 headers = await attempt.handle.initial_metadata()
             finally:
-                driver.give_back(attempt, delivered=bool(headers))
+                driver.give_back(attempt, got_headers=bool(headers))
             if driver.is_final(attempt) or await self._outlasts_grace(attempt):
                 return headers
-        await driver.wait_for_outcome()
+        await driver.wait_until_finished()
         return await driver.source_of_headers().initial_metadata()
 
     async def wait_for_connection(self) -> None:
         driver = self._driver
         attempt = None
         while driver.call.plan.streaming and (attempt := await self._borrow(attempt)) is not None:
-            driver.give_back(attempt, delivered=False)
+            driver.give_back(attempt)
             try:
                 await attempt.handle.wait_for_connection()
             except grpc.aio.AioRpcError:
                 continue
             return
-        await (await driver.wait_for_outcome()).wait_for_connection()
+        await (await driver.wait_until_finished()).wait_for_connection()
 
     async def _borrow(self, after: Attempt | None) -> Attempt | None:
         """The next running attempt, or None once the call is over."""
         driver = self._driver
-        while driver.outcome is None:
+        while driver.finished is None:
             if (attempt := driver.borrow(after)) is not None:
                 return attempt
             await driver.next_change()
@@ -120,7 +123,7 @@ class AioCall(_Status):
 
     async def _outlasts_grace(self, attempt: Attempt) -> bool:
         if attempt in self._driver.call.running:
-            await asyncio.wait([self._driver.next_change()], timeout=EMPTY_HEADERS_GRACE)
+            await asyncio.wait([self._driver.next_change()], timeout=grpcio_compat.EMPTY_HEADERS_GRACE)
         return attempt in self._driver.call.running
 
 
@@ -129,7 +132,7 @@ class _UnaryResponse(AioCall):
         driver = self._driver
         tried = None
         try:
-            while driver.outcome is None:
+            while driver.finished is None:
                 attempt = driver.latest
                 if attempt is None or attempt is tried or driver.call.plan.hedge_after is not None:
                     yield from driver.next_change()
@@ -140,16 +143,16 @@ class _UnaryResponse(AioCall):
                 except grpc.aio.AioRpcError:
                     driver.report(attempt)
                 else:
-                    if driver.outcome is None:
-                        driver.report(attempt)
-                    return response
+                    driver.report(attempt)
+                    if response is not None:
+                        return response
         except asyncio.CancelledError:
             driver.cancel()
             raise
         except Exception as error:
             driver.end_early(error)
             raise
-        return (yield from driver.outcome.__await__())
+        return (yield from driver.finished.__await__())
 
 
 class _StreamResponse(AioCall):
@@ -158,7 +161,7 @@ class _StreamResponse(AioCall):
 
     def __del__(self) -> None:
         # Nobody can read it any more, and it would hold its permit for as long as the server liked.
-        if self._driver.outcome is None:
+        if self._driver.finished is None:
             self._driver.cancel_soon()
 
     def __aiter__(self) -> Self:
@@ -183,7 +186,7 @@ class _StreamResponse(AioCall):
                 except grpc.aio.AioRpcError as error:
                     self._error = error
                 finally:
-                    driver.give_back(attempt, delivered=message is not grpc.aio.EOF)
+                    driver.give_back(attempt, got_message=message is not grpc.aio.EOF)
                 if message is not grpc.aio.EOF:
                     return message
                 self._spent = attempt
@@ -200,10 +203,10 @@ class _StreamResponse(AioCall):
         except Exception as error:
             driver.end_early(error)
             raise
-        is_stand_in = isinstance(driver.outcome, AioStandIn)
-        if self._spent is not None and self._spent.handle is driver.outcome and not is_stand_in:
+        is_stand_in = isinstance(driver.finished, AioStandIn)
+        if self._spent is not None and self._spent.handle is driver.finished and not is_stand_in:
             return self._end_of_stream()
-        return await fetch(driver.outcome)
+        return await fetch(driver.finished)
 
     def _end_of_stream(self) -> Any:
         if self._error is not None:
@@ -212,13 +215,20 @@ class _StreamResponse(AioCall):
 
 
 class _StreamRequest(AioCall):
-    # grpcio's own wrapper reads this from whatever an interceptor returns.
-    _done_writing_flag = False
+    _has_written = False
+
+    @property
+    def _done_writing_flag(self) -> bool:
+        """grpcio's own wrapper reads this from whatever an interceptor returns."""
+        latest = self._driver.latest
+        return grpcio_compat.has_finished_writing(latest and latest.handle)
 
     async def write(self, request: Any) -> None:
         writes, driver = self._own_writes(), self._driver
-        if isinstance(driver.outcome, AioStandIn) and driver.outcome.is_refusal:
-            driver.outcome.raise_error()
+        is_first, self._has_written = not self._has_written, True
+        # As with a connection that fails, the first write tells why.
+        if is_first and isinstance(driver.finished, AioStandIn) and driver.finished.is_refusal:
+            driver.finished.raise_error()
         if self.done():
             raise asyncio.InvalidStateError("RPC already finished.")
         if writes.half_closed:
@@ -232,7 +242,7 @@ class _StreamRequest(AioCall):
             if self.cancelled():  # This task was not, and must not be told that it was.
                 raise asyncio.InvalidStateError("RPC already finished.")
             # On a finished call this raises the status, unless it is OK.
-            await (await driver.wait_for_outcome()).wait_for_connection()
+            await (await driver.wait_until_finished()).wait_for_connection()
 
     async def done_writing(self) -> None:
         self._own_writes().half_close()
@@ -243,20 +253,20 @@ class _StreamRequest(AioCall):
         return self._writes
 
 
-class UnaryUnaryCall(_UnaryResponse, grpc.aio.UnaryUnaryCall):  # type: ignore[type-arg]
+class UnaryUnaryCall(_UnaryResponse, grpcio_compat.AioUnaryUnaryCall):  # type: ignore[misc]
     pass
 
 
-class UnaryStreamCall(_StreamResponse, grpc.aio.UnaryStreamCall):  # type: ignore[type-arg]
+class UnaryStreamCall(_StreamResponse, grpcio_compat.AioUnaryStreamCall):  # type: ignore[misc]
     pass
 
 
-class StreamUnaryCall(_StreamRequest, _UnaryResponse, grpc.aio.StreamUnaryCall):  # type: ignore[type-arg]
+class StreamUnaryCall(_StreamRequest, _UnaryResponse, grpcio_compat.AioStreamUnaryCall):  # type: ignore[misc]
     def __del__(self) -> None:
         # Nobody can finish the upload any more.
-        if self._driver.outcome is None and self._writes is not None and not self._writes.half_closed:
+        if self._driver.finished is None and self._writes is not None and not self._writes.half_closed:
             self._driver.cancel_soon()
 
 
-class StreamStreamCall(_StreamRequest, _StreamResponse, grpc.aio.StreamStreamCall):  # type: ignore[type-arg]
+class StreamStreamCall(_StreamRequest, _StreamResponse, grpcio_compat.AioStreamStreamCall):  # type: ignore[misc]
     pass

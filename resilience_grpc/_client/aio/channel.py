@@ -1,11 +1,15 @@
 """An aio channel with policies applied."""
 
+import asyncio
+from time import monotonic
 from typing import Any, Self
 
 import grpc
 
-from ..endpoint import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment
-from ..method import deserializer_in
+from ..._runtime.grpcio_compat import loop_of
+from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
+from ..endpoint import Endpoint
+from ..method import looking_beneath
 from ..probers import AioProber
 from .method import AioMethod
 
@@ -54,6 +58,12 @@ class _StreamStream(_StreamRequest, grpc.aio.StreamStreamMultiCallable):  # type
     pass
 
 
+def aio_endpoint(channel: Any, shape: Shape, method: str, *args: Any, **kwargs: Any) -> Endpoint:
+    inner = getattr(channel, shape.name)(method, *args, **kwargs)
+    # Calling the object itself, and not its `__call__`, would build a dict of the keywords.
+    return Endpoint(looking_beneath(channel, *args, **kwargs), inner.__call__)
+
+
 class AioChannel(grpc.aio.Channel):
     def __init__(self, inner: grpc.aio.Channel, attachment: Attachment) -> None:
         self._inner = inner
@@ -61,22 +71,16 @@ class AioChannel(grpc.aio.Channel):
         self._prober = AioProber(inner, attachment)
 
     def unary_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        inner = self._inner.unary_unary(method, *args, **kwargs)
-        return _UnaryUnary(
-            inner, self._attachment, method, UNARY_UNARY, deserializer_in(*args, **kwargs), self._prober
-        )
+        return self._method(_UnaryUnary, UNARY_UNARY, method, *args, **kwargs)
 
     def unary_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        inner = self._inner.unary_stream(method, *args, **kwargs)
-        return _UnaryStream(inner, self._attachment, method, UNARY_STREAM, None, self._prober)
+        return self._method(_UnaryStream, UNARY_STREAM, method, *args, **kwargs)
 
     def stream_unary(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        inner = self._inner.stream_unary(method, *args, **kwargs)
-        return _StreamUnary(inner, self._attachment, method, STREAM_UNARY, None, self._prober)
+        return self._method(_StreamUnary, STREAM_UNARY, method, *args, **kwargs)
 
     def stream_stream(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        inner = self._inner.stream_stream(method, *args, **kwargs)
-        return _StreamStream(inner, self._attachment, method, STREAM_STREAM, None, self._prober)
+        return self._method(_StreamStream, STREAM_STREAM, method, *args, **kwargs)
 
     def get_state(self, try_to_connect: bool = False) -> grpc.ChannelConnectivity:
         return self._inner.get_state(try_to_connect)
@@ -88,8 +92,18 @@ class AioChannel(grpc.aio.Channel):
         await self._inner.channel_ready()
 
     async def close(self, grace: float | None = None) -> None:
+        if grace is not None and grace < 0:
+            await self._inner.close(grace)  # grpcio has the say on this.
         self._prober.close()
-        await self._inner.close(grace)
+        self._attachment.close()
+        started_at = monotonic()
+        # grpcio knows only of attempts. A call between two of them needs its channel for a while yet.
+        if grace and (calls := self._open_calls()):
+            await asyncio.wait([_end_of(call) for call in calls], timeout=grace)
+        # Callers come after the work that they share, and must hear first that they were cancelled.
+        for call in reversed(self._open_calls()):
+            call.cancel()
+        await self._inner.close(grace and max(0.0, started_at + grace - monotonic()))
 
     async def __aenter__(self) -> Self:
         return self
@@ -99,3 +113,19 @@ class AioChannel(grpc.aio.Channel):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
+
+    def _method(
+        self, kind: type[AioMethod], shape: Shape, method: str, *args: Any, **kwargs: Any
+    ) -> AioMethod:
+        endpoint = aio_endpoint(self._inner, shape, method, *args, **kwargs)
+        return kind(loop_of(self._inner), self._attachment, method, shape, endpoint, self._prober)
+
+    def _open_calls(self) -> list[Any]:
+        calls = self._attachment.threads.loops.calls_on(loop_of(self._inner) or asyncio.get_running_loop())
+        return [call for call, attachment in calls.items() if attachment is self._attachment]
+
+
+def _end_of(call: Any) -> asyncio.Future[None]:
+    end = asyncio.get_running_loop().create_future()
+    call.when_over(lambda: end.set_result(None))
+    return end

@@ -1,65 +1,68 @@
 import asyncio
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextvars import copy_context
 from time import monotonic
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from ..._core.client.fast_path import PlainCall
+from ..._core.client.call import ClientCall
+from ..._core.client.fast_path import leave_fast_path, succeed_fast
 from ..._runtime.loop_scheduler import LoopScheduler
+from ..endpoint import Options, Requests
 from .call import UnaryUnaryCall
 from .driver import AioDriver
 
-
-class Origin(Protocol):
-    def scheduler(self, loop: asyncio.AbstractEventLoop) -> LoopScheduler: ...
-
-    def driver(self, call: PlainCall, scheduler: LoopScheduler, *arguments: Any, sent: Any) -> AioDriver: ...
+if TYPE_CHECKING:
+    from .method import AioMethod
 
 
 class FastCall(UnaryUnaryCall):
     """A call that is simply awaited and succeeds needs no driver. Any other use of it makes one."""
 
+    _made: AioDriver | None = None
+    _is_awaited = False
+
     def __init__(
         self,
-        call: PlainCall,
+        call: ClientCall,
         handle: Any,
-        origin: Origin,
-        loop: asyncio.AbstractEventLoop,
-        arguments: tuple[Any, ...],
+        method: "AioMethod",
+        scheduler: LoopScheduler,
+        requests: Requests,
+        options: Options,
     ) -> None:
-        self._call, self._handle, self._origin, self._arguments = call, handle, origin, arguments
-        self._loop, self._context = loop, copy_context()
-        self._made: AioDriver | None = None
-        self._is_awaited = False
+        self._call, self._handle, self._scheduler = call, handle, scheduler
+        self._for_retries = method, requests, options, copy_context()
+        scheduler.open_calls[self] = method.attachment
         if call.request is not None:
             call.interrupt = self._cancel_soon
         handle.add_done_callback(self._ended)
 
     def _ensure_driver(self) -> AioDriver:
         if self._made is None:
-            call, origin = self._call, self._origin
-            scheduler = origin.scheduler(self._loop)
-            self._made = self._context.run(
-                origin.driver, call, scheduler, *self._arguments, sent=self._handle
-            )
-            if call.is_under_way:
-                self._made.start()
+            call, (method, requests, options, context) = self._call, self._for_retries
+            self._scheduler.open_calls.pop(self, None)
+            driver = self._made = context.run(method.driver, call, self._scheduler, requests, options)
+            if call.lease is None:
+                driver.already_finished(self._handle)
             else:
-                self._made.outcome = self._handle
+                attempt = leave_fast_path(call)
+                attempt.endpoint = method.endpoint
+                driver.take_over(attempt, self._handle)
         return self._made
 
     _driver: AioDriver = property(_ensure_driver)  # type: ignore[assignment]
+
+    def when_over(self, callback: Callable[[], object]) -> None:
+        self._driver.when_over(callback)
 
     def __await__(self) -> Generator[Any, None, Any]:
         if self._made is None:
             call, handle, self._is_awaited = self._call, self._handle, True
             try:
                 response = yield from handle.__await__()
-                has_trailers = call.request is not None and (
-                    yield from handle.trailing_metadata().__await__()
-                )
+                trailers = (yield from handle.trailing_metadata().__await__()) if call.request else None
             except grpc.aio.AioRpcError:
                 pass
             except asyncio.CancelledError:
@@ -72,13 +75,15 @@ class FastCall(UnaryUnaryCall):
                 self._cancel_soon()
                 raise
             else:
-                if not has_trailers and call.succeed(monotonic()):
+                if response is not None and self._made is None and call.lease is not None:
+                    del self._scheduler.open_calls[self]
+                    succeed_fast(call, trailers, monotonic())
                     return response
         return (yield from super().__await__())
 
     def _ended(self, _: object) -> None:
         if not self._is_awaited:
-            self._ensure_driver()
+            self._scheduler.call_soon(self._ensure_driver)
 
     def _cancel_soon(self) -> None:
-        self._origin.scheduler(self._loop).call_soon(self.cancel)
+        self._scheduler.call_soon(self.cancel)

@@ -3,11 +3,15 @@
 There are four because grpcio registers an object for one shape only.
 """
 
+import asyncio
+from functools import partial
 from typing import Any
 
 import grpc
 
-from ..endpoint import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
+from ..._runtime.grpcio_compat import look_into
+from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
+from ..endpoint import Endpoint
 from .method import AioMethod
 from .pending_call import PendingCall
 
@@ -22,7 +26,8 @@ class _Interceptor:
             attempt_details = grpc.aio.ClientCallDetails(details.method, metadata=metadata, **options)
             return PendingCall(continuation(attempt_details, request))
 
-        method = AioMethod(invoke, self._attachment, details.method, shape)
+        endpoint = Endpoint(partial(look_into, continuation), invoke)
+        method = AioMethod(asyncio.get_running_loop(), self._attachment, details.method, shape, endpoint)
         # By now grpcio has put the call's compression into its metadata.
         return method.start(
             request, details.timeout, details.metadata, details.credentials, details.wait_for_ready, None

@@ -4,6 +4,7 @@ from typing import Any
 
 import grpc
 
+from ..._runtime.grpcio_compat import has_finished_writing
 from ..errors import AioStandIn
 
 
@@ -18,6 +19,10 @@ class PendingCall:
         if not self._starting.done() or self._starting.cancelled() or self._starting.exception():
             return None
         return self._starting.result()
+
+    @property
+    def _done_writing_flag(self) -> bool:
+        return has_finished_writing(self._started())
 
     def done(self) -> bool:
         call = self._started()

@@ -12,7 +12,8 @@ from ..._core.client.replay import Next, ReplayLog
 class Writes:
     """Turns `write` into an iterator. A write returns only once sent, which keeps flow control intact."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self.half_closed = False
         self._call_is_over = False
         self._unsent: deque[tuple[Any, asyncio.Future[bool]]] = deque()  # One for each waiting writer.
@@ -21,7 +22,7 @@ class Writes:
 
     def write(self, message: Any) -> asyncio.Future[bool]:
         """Resolves to whether the message was sent before the call ended."""
-        sent = asyncio.get_running_loop().create_future()
+        sent = self._loop.create_future()
         self._unsent.append((message, sent))
         self._changed.set()
         return sent

@@ -4,16 +4,24 @@ from typing import Any
 
 import grpc
 
-from ..._core.raised import refusal_in, reply_in
+from ..._core.classify import reply_in
+from ..._core.refusals import refusal_in
 from ..._core.unary.promise import CANCELLED, Result
 from ..._core.wire import fallback_trailers
+from ..._runtime.grpcio_compat import Rendezvous
 from ..errors import SyncCancelled, SyncEnded, SyncFailure, SyncRejected, sync_stand_in
 
 
-class SyncAnswer(SyncEnded):
+class SyncAnswer(SyncEnded, Rendezvous):  # type: ignore[misc]
     def __init__(self, response: Any, headers: Any = (), trailers: Any = ()) -> None:
         super().__init__(grpc.StatusCode.OK, "", headers, trailers)
-        self._response = response
+        self._response, self.args = response, ()
+
+    def __del__(self) -> None:
+        pass
+
+    def _next(self) -> Any:
+        raise StopIteration
 
     def result(self, timeout: float | None = None) -> Any:
         return self._response
@@ -42,7 +50,7 @@ def finished_call(result: Result) -> Any:
     origin = result.origin
     if origin is None:
         return SyncAnswer(result.response, trailers=fallback_trailers(result.degraded))
-    if result.ending is None:
+    if result.verdict is None:
         return origin
     return SyncAnswer(result.response, origin.initial_metadata(), origin.trailing_metadata())
 
@@ -52,7 +60,7 @@ def with_sync_error(failure: Result) -> Result:
     error: Any = failure.error
     if error is None:
         error = SyncFailure(failure.code, failure.details)
-    elif failure.ending is None or reply_in(error) is None:
+    elif failure.verdict is None or reply_in(error) is None:
         return failure
     elif (refusal := refusal_in(error)) is not None:
         error = SyncRejected(refusal)

@@ -1,4 +1,4 @@
-"""Runs a blocking call on the caller's own thread: the short, fast path."""
+"""Runs a blocking call on the caller's own thread."""
 
 import threading
 from time import monotonic
@@ -6,65 +6,100 @@ from typing import Any
 
 import grpc
 
-from ..._core.client.attempt import SUCCESS, Attempt
+from ..._core.classify import LOCAL_FAILURE, SUCCESS, Reply, classify
+from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
-from ..._core.client.replay import ReplayLog
 from ..._core.refusals import Refusal
-from ..._runtime.waiting import wait_on_thread
+from ..._mechanisms.ticket import Ticket
+from ..attachment import Attachment
 from ..endpoint import Send
-from ..errors import SyncRejected
+from ..errors import SyncRejected, channel_closed
 from .replies import reply_of
 
+Failed = tuple[Attempt, Exception]
 
-def run_blocking(call: ClientCall, send: Send, with_call: bool, replay: ReplayLog | None = None) -> Any:
-    """Returns what `send` returned: a response, or `with_call` a pair of it and its `grpc.Call`."""
-    last_error = None
-    now = call.started_at
+
+def run_blocking(
+    call: ClientCall, send: Send, with_call: bool, attachment: Attachment, first: Failed | None = None
+) -> Any:
+    """Returns what `send` returned: a response, or `with_call` a pair of it and its `grpc.Call`.
+
+    `first` is an attempt that failed on the fast path.
+    """
+    try:
+        result = _attempts(call, send, with_call, attachment, first)
+        _close(call)
+        return result
+    except BaseException:
+        # A signal handler may raise anywhere, even in here, so closing gets a second chance.
+        try:
+            _close(call)
+        except BaseException:
+            _close(call)
+            raise
+        raise
+    finally:
+        first = None  # Its traceback holds this frame.
+
+
+def _close(call: ClientCall) -> None:
+    call.close(monotonic())
+    call.publish()
+
+
+def _attempts(
+    call: ClientCall, send: Send, with_call: bool, attachment: Attachment, failed: Failed | None
+) -> Any:
+    last_error, now = None, call.started_at
     try:
         while True:
+            if failed is not None:
+                delay = _finish(call, failed[0], _reply_in(*failed))
+                # grpcio says that its channel is closed with a ValueError. The caller is owed the real error.
+                if last_error is None or not isinstance(failed[1], ValueError):
+                    last_error = failed[1]
+                if delay is None:
+                    raise last_error
+                failed, now = None, _sleep(call, attachment, delay)
+            if attachment.is_closed and (last_error or call.lease):
+                raise last_error or channel_closed()
             step = call.begin(now)
-            if call.journal is not None:
-                call.journal.publish()
-            if isinstance(step, Attempt):
-                try:
-                    result = send(step)
-                except grpc.RpcError as error:
-                    if not isinstance(error, grpc.Call):
-                        raise
-                    now = monotonic()
-                    reply = reply_of(error, read_headers=call.plan.streaming)
-                    delay = call.finish(step, reply, now, replay is None or replay.rewind())
-                    if delay is None:
-                        raise
-                    last_error = error
-                except ValueError:
-                    # The channel was closed during the backoff. The caller is owed the last real error.
-                    if last_error is None:
-                        raise
-                    raise last_error from None
-                else:
-                    now = monotonic()
-                    call.finish(step, reply_of(result[1]) if with_call else SUCCESS, now)
-                    return result
-                _interruption(call).wait(delay)
-            elif isinstance(step, Refusal):
+            call.publish()
+            if isinstance(step, Refusal):
                 raise last_error or SyncRejected(step)
+            if isinstance(step, Ticket):
+                now = _sleep(call, attachment, step.patience, step)
+                continue
+            try:
+                result = send(step)
+            except Exception as error:
+                failed = step, error
             else:
-                wait_on_thread(step, _interruption(call))
-            now = monotonic()
+                _finish(call, step, reply_of(result[1], step, False) if with_call else SUCCESS)
+                return result
     finally:
-        call.close(now if call.settled else monotonic())
-        if replay is not None:
-            replay.commit()
-        if call.journal is not None:
-            call.journal.publish()
-        last_error = None  # Its traceback holds this frame.
+        last_error = failed = None  # Their tracebacks hold this frame.
 
 
-def _interruption(call: ClientCall) -> threading.Event:
-    """An event that is set if the request being served is cancelled."""
-    event = threading.Event()
-    call.interrupt = event.set
-    if call.is_unwanted:
-        event.set()
-    return event
+def _reply_in(attempt: Attempt, error: Exception) -> Reply:
+    return reply_of(error, attempt, True) if isinstance(error, grpc.Call) else LOCAL_FAILURE
+
+
+def _finish(call: ClientCall, attempt: Attempt, reply: Reply) -> float | None:
+    now = monotonic()
+    return call.finish(attempt, reply, classify(reply, call.plan, attempt.progress(now)), now)
+
+
+def _sleep(call: ClientCall, attachment: Attachment, seconds: float, ticket: Ticket | None = None) -> float:
+    """Wakes early if the request being served is cancelled, or the channel is closed. Returns the time."""
+    woken = threading.Event()
+    call.interrupt = woken.set
+    if ticket is not None:
+        ticket.on_decided(woken.set)
+    try:
+        attachment.on_close.add(woken.set)
+        if not (call.is_unwanted or attachment.is_closed):
+            woken.wait(seconds)
+    finally:
+        attachment.on_close.discard(woken.set)
+    return monotonic()

@@ -4,32 +4,51 @@ import math
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import grpc
 
 from ..._core.client.attempt import Attempt
-from ..endpoint import EMPTY_HEADERS_GRACE
-from ..errors import SyncCancelled
+from ..._runtime.grpcio_compat import EMPTY_HEADERS_GRACE, Rendezvous
+from ..errors import Rejected, SyncCancelled
 from .driver import SyncDriver
 from .waiting import SyncWaiting
 
 
-class SyncFuture(grpc.Call, grpc.Future):  # type: ignore[type-arg]
+class SyncFuture(Rendezvous):  # type: ignore[misc]
+    """As in grpcio, it is an `RpcError` too, and is itself the error that it raises."""
+
     def __init__(self, driver: SyncWaiting) -> None:
-        self._driver = driver
+        self._driver, self.args = driver, ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_driver":
+            raise AttributeError(name)
+        driver, latest = self._driver, getattr(self._driver, "latest", None)
+        return getattr(latest and latest.handle if driver.finished is None else driver.finished, name)
 
     def __del__(self) -> None:
         # As in grpcio, dropping a call cancels it. A done-callback keeps it alive.
-        if self._driver.outcome is None:
+        if self._driver.finished is None:
             self._driver.cancel_soon()
 
     def __repr__(self) -> str:
-        outcome = self._driver.outcome
-        return f"<call to {self._driver.call.plan.method}>" if outcome is None else repr(outcome)
+        finished = self._driver.finished
+        return f"<call to {self._driver.call.plan.method}>" if finished is None else repr(finished)
+
+    __str__ = __repr__
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self._end_iteration(self._driver.wait_until_finished())
+
+    def next(self) -> Any:
+        return self.__next__()
 
     def done(self) -> bool:
-        return self._driver.outcome is not None
+        return self._driver.finished is not None
 
     def running(self) -> bool:
         return not self.done()
@@ -41,7 +60,7 @@ class SyncFuture(grpc.Call, grpc.Future):  # type: ignore[type-arg]
         return self._driver.cancel()
 
     def cancelled(self) -> bool:
-        return isinstance(self._driver.outcome, SyncCancelled)
+        return isinstance(self._driver.finished, SyncCancelled)
 
     def time_remaining(self) -> Any:
         deadline = self._driver.call.deadline
@@ -55,28 +74,37 @@ class SyncFuture(grpc.Call, grpc.Future):  # type: ignore[type-arg]
             fn(self)
 
     def result(self, timeout: float | None = None) -> Any:
-        return self._driver.wait_for_outcome(timeout).result()
+        if self.exception(timeout) is self:
+            raise self
+        return self._driver.finished.result()
 
     def exception(self, timeout: float | None = None) -> Any:
-        return self._driver.wait_for_outcome(timeout).exception()
+        return self._as_own(self._driver.wait_until_finished(timeout).exception())
 
     def traceback(self, timeout: float | None = None) -> Any:
-        return self._driver.wait_for_outcome(timeout).traceback()
+        return self._driver.wait_until_finished(timeout).traceback()
 
     def code(self) -> Any:
-        return self._driver.wait_for_outcome().code()
+        return self._driver.wait_until_finished().code()
 
     def details(self) -> Any:
-        return self._driver.wait_for_outcome().details()
+        return self._driver.wait_until_finished().details()
 
     def debug_error_string(self) -> Any:
-        return self._driver.wait_for_outcome().debug_error_string()
+        return self._driver.wait_until_finished().debug_error_string()
 
     def trailing_metadata(self) -> Any:
-        return self._driver.wait_for_outcome().trailing_metadata()
+        return self._driver.wait_until_finished().trailing_metadata()
 
     def initial_metadata(self) -> Any:
-        return self._driver.wait_for_outcome().initial_metadata()
+        return self._driver.wait_until_finished().initial_metadata()
+
+    def _as_own(self, error: Any) -> Any:
+        # A refusal stays what it is, so that it can be caught as `Rejected`.
+        return self if error is self._driver.finished and not isinstance(error, Rejected) else error
+
+    def _end_iteration(self, finished: Any) -> NoReturn:
+        raise self._as_own(finished if finished.cancelled() else finished.exception()) or StopIteration
 
 
 class SyncCall(SyncFuture):
@@ -92,18 +120,18 @@ class SyncCall(SyncFuture):
             try:
                 headers = attempt.handle.initial_metadata()
             finally:
-                driver.give_back(attempt, delivered=bool(headers))
+                driver.give_back(attempt, got_headers=bool(headers))
             if driver.is_final(attempt):
                 return headers
             if not driver.wait_for_attempt(attempt, EMPTY_HEADERS_GRACE) and attempt in driver.call.running:
                 return headers
-        driver.wait_for_outcome()
+        driver.wait_until_finished()
         return driver.source_of_headers().initial_metadata()
 
     def _borrow(self, after: Attempt | None) -> Attempt | None:
         """The next running attempt, or None once the call is over."""
         driver = self._driver
-        while driver.outcome is None:
+        while driver.finished is None:
             latest = driver.latest
             if (attempt := driver.borrow(after)) is not None:
                 return attempt
@@ -114,9 +142,6 @@ class SyncCall(SyncFuture):
 class SyncStreamCall(SyncCall):
     _spent: Attempt | None = None
     _error: grpc.RpcError | None = None
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> Any:
         driver = self._driver
@@ -135,11 +160,13 @@ class SyncStreamCall(SyncCall):
                 driver.end_early(error)
                 raise
             finally:
-                driver.give_back(attempt, delivered)
+                driver.give_back(attempt, got_message=delivered)
             driver.report(attempt)
-        if self._spent is not None and self._spent.handle is driver.outcome:
-            raise self._error or StopIteration
-        return next(driver.wait_for_outcome())
-
-    def next(self) -> Any:
-        return self.__next__()
+        finished = driver.wait_until_finished()
+        if self._spent is not None and self._spent.handle is finished:
+            raise self._as_own(self._error) or StopIteration
+        try:
+            return next(finished)
+        except grpc.RpcError as end:
+            own = self._as_own(end)
+        raise own

@@ -7,9 +7,9 @@ from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.client.driver import Driver
 from ..._core.refusals import Refusal
-from ..._runtime.threads import Threads
+from ..attachment import Attachment
 from ..endpoint import Send
-from ..errors import sync_stand_in
+from ..errors import channel_closed, sync_stand_in
 from .iterator_call import IteratorCall
 from .replies import reply_of
 from .waiting import SyncWaiting
@@ -18,27 +18,32 @@ from .waiting import SyncWaiting
 class SyncDriver(Driver[Any], SyncWaiting):
     """Drives a future or a stream from grpcio's callbacks and the timer thread."""
 
-    def __init__(self, call: ClientCall, send: Send, threads: Threads) -> None:
-        Driver.__init__(self, call, threads.timers)
-        SyncWaiting.__init__(self, threads)
+    def __init__(self, call: ClientCall, send: Send, attachment: Attachment) -> None:
+        Driver.__init__(self, call, attachment.threads.timers)
+        SyncWaiting.__init__(self, attachment)
         self._send_attempt = send
+        attachment.on_close.add(self._channel_closed)
 
     def wait_for_attempt(self, after: Attempt | None, timeout: float | None = None) -> bool:
         """Waits for the end of the call, or for an attempt later than `after`."""
-        return self.wait_until(lambda: self.outcome is not None or self.latest is not after, timeout)
+        return self.wait_until(lambda: self.finished is not None or self.latest is not after, timeout)
 
     def report(self, attempt: Attempt) -> None:
-        self.attempt_ended(attempt, reply_of(attempt.handle, self._headers_matter(attempt)))
+        self.attempt_ended(attempt, reply_of(attempt.handle, attempt, self._headers_matter(attempt)))
 
     def _headers_matter(self, attempt: Attempt) -> bool:
-        return self.call.plan.streaming and not self.is_final(attempt) and attempt in self.call.running
+        return not self.is_final(attempt) and attempt in self.call.running
 
     def _report_from_callback(self, attempt: Attempt, _: object) -> None:
-        if self._headers_matter(attempt) and attempt.handle.code() is not grpc.StatusCode.OK:
-            # The headers can come after the status, and grpcio needs this very thread to deliver them.
-            self._threads.run_aside(partial(self.report, attempt))
+        may_wait = self.call.plan.streaming and attempt.handle.code() is not grpc.StatusCode.OK
+        if may_wait and self._headers_matter(attempt):
+            # A stream's headers can come after its status, and grpcio needs this very thread to deliver them.
+            self._attachment.threads.run_aside(partial(self.report, attempt))
         else:
-            self.attempt_ended(attempt, reply_of(attempt.handle))
+            self.report(attempt)
+
+    def _channel_closed(self) -> None:
+        self.stop_waiting(channel_closed())
 
     def _send(self, attempt: Attempt) -> Any:
         handle = self._send_attempt(attempt)
@@ -54,4 +59,6 @@ class SyncDriver(Driver[Any], SyncWaiting):
         return sync_stand_in(cause)
 
     def _changed(self) -> None:
+        if self.finished is not None:
+            self._attachment.on_close.discard(self._channel_closed)
         self._announce()

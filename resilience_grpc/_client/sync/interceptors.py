@@ -2,12 +2,15 @@
 
 import logging
 from collections import namedtuple
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import grpc
 
-from ..endpoint import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
+from ..._core.wire import with_header
+from ..._runtime.grpcio_compat import is_for_future, look_into
+from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
+from ..endpoint import Endpoint
 from .method import SyncMethod
 
 _log = logging.getLogger("resilience_grpc")
@@ -19,12 +22,6 @@ class _Details(
     grpc.ClientCallDetails,
 ):
     pass
-
-
-def _is_for_future(continuation: Callable[..., Any]) -> bool:
-    # grpcio does not say, but its continuation is a closure of the method that the user called.
-    # Were that to change, futures would block and still be right.
-    return ".future." in getattr(continuation, "__qualname__", "")
 
 
 class SyncInterceptor(
@@ -54,26 +51,27 @@ class SyncInterceptor(
         return self._intercept(STREAM_STREAM, continuation, client_call_details, request_iterator)
 
     def _intercept(self, shape: Shape, continuation: Any, details: Any, request: Any) -> Any:
-        method = SyncMethod(self._attachment, details.method, shape)
-        options = [getattr(details, name, None) for name in _OPTIONS]
+        timeout, metadata, credentials, wait_for_ready, compression = (
+            getattr(details, name, None) for name in _OPTIONS
+        )
+        options = with_header(metadata, None), credentials, wait_for_ready, compression
 
         def start(request: Any, **options: Any) -> Any:
             return continuation(_Details(details.method, **options), request)
 
         def block(request: Any, **options: Any) -> tuple[Any, Any]:
-            outcome = start(request, **options)
-            return outcome.result(), outcome
+            finished = start(request, **options)
+            return finished.result(), finished
 
-        if shape.streams_responses or _is_for_future(continuation):
-            return method.start(start, request, *options)
-        plan = method.plan()
-        if plan.hedge_after is not None and not self._has_warned:
+        endpoint = Endpoint(partial(look_into, continuation), start, with_call=block, future=start)
+        method = SyncMethod(self._attachment, details.method, shape, endpoint)
+        if shape.streams_responses or is_for_future(continuation):
+            return method.start(request, timeout, options)
+        if not self._has_warned and (plan := method.plan()).hedge_after is not None:
             self._has_warned = True
             _log.warning(
                 "Blocking calls to %r are not hedged: a standard interceptor cannot cancel the loser. "
                 "Use intercept_channel(), or future().",
                 plan.method,
             )
-        if plan.is_indirect:
-            return method.block_indirect(plan, block, None, request, *options)[1]
-        return method.block(plan, block, True, request, *options)[1]
+        return method.block(True, request, timeout, options)[1]

@@ -1,18 +1,18 @@
 """Chooses how one sync call is run. The wrapped channel and the standard interceptor both come here."""
 
-from time import monotonic
+from functools import partial
 from typing import Any
 
 import grpc
 
 from ..._core.client.call import ClientCall
-from ..._core.client.replay import ReplayLog
+from ..._core.context import current_request
 from ..._core.plans.plans import ClientPlan
 from ..._core.unary.pipeline import UnaryPipeline
-from ..._core.unary.promise import Promise
-from ..._core.wire import with_header
+from ..._runtime.grpcio_compat import as_blocking_error
 from ..._runtime.runners import wait_for
-from ..endpoint import Invoke, Requests, frozen_request, replay_log, same_request, sender
+from ..endpoint import Options, Requests, Verb, frozen_request, replayed_requests, same_request
+from ..errors import SyncCancelled
 from ..method import Method
 from .answer import finished_call
 from .blocking import run_blocking
@@ -23,96 +23,73 @@ from .upload import SyncUpload
 
 
 class SyncMethod(Method):
-    """`invoke` is always a grpcio multicallable's `__call__`, `with_call` or `future`, or acts as one."""
-
-    @property
-    def may_wait_for_futures(self) -> bool:
-        """A done-callback runs on the very thread that would deliver their replies."""
-        return not self._threads.in_user_callback
-
-    def block(
-        self,
-        plan: ClientPlan,
-        invoke: Invoke,
-        with_call: bool,
-        request: Any,
-        timeout: float | None,
-        metadata: Any,
-        *options: Any,
-    ) -> Any:
-        if metadata is not None and not isinstance(metadata, tuple | list):
-            metadata = tuple(metadata)  # An iterator would be empty by the second attempt.
-        call = ClientCall(plan, timeout, monotonic())
-        requests, replay = (
-            _upload(request, call) if self._shape.streams_requests else (same_request(request), None)
-        )
-        return run_blocking(call, sender(invoke, plan, requests, metadata, *options), with_call, replay)
-
-    def block_indirect(
-        self, plan: ClientPlan, with_call: Invoke, future: Invoke | None, *arguments: Any
-    ) -> tuple[Any, Any]:
-        may_wait = self.may_wait_for_futures
-        _, promise = self._indirect(plan, with_call, future if may_wait else None, may_wait, *arguments)
-        result = wait_for(promise)
-        if result.code is not grpc.StatusCode.OK:
-            raise finished_call(result) if result.error is None else result.error
-        return result.response, finished_call(result)
-
-    def start(self, invoke: Invoke, *arguments: Any) -> SyncFuture:
+    def block(self, with_call: bool, request: Any, timeout: float | None, options: Options) -> Any:
+        """A response, or `with_call` a pair of it and its `grpc.Call`."""
         plan = self.plan()
+        call = self.new_call(plan, timeout)
         if plan.is_indirect:
-            return SyncFuture(
-                SyncPromise(*self._indirect(plan, None, invoke, True, *arguments), self._threads)
+            pair = self._block_on_pipeline(call, request, options)
+        elif plan.hedge_after is not None and self.endpoint.independent_future is not None:
+            pair = self._block_on_hedges(call, request, options)
+        else:
+            # A handler's calls need their trailers, to pass the attempt count up.
+            has_call = with_call or current_request.get() is not None
+            requests = (
+                self._requests(request, call) if self._shape.streams_requests else same_request(request)
             )
-        driver = self.drive(plan, invoke, *arguments)
+            send = self.sender("with_call" if has_call else "call", plan, requests, options)
+            pair = run_blocking(call, send, has_call, self.attachment)
+            if not has_call:
+                return pair
+        return pair if with_call else pair[0]
+
+    def start(self, request: Any, timeout: float | None, options: Options) -> SyncFuture:
+        plan = self.plan()
+        call = self.new_call(plan, timeout)
+        if plan.is_indirect:
+            pipeline = self._pipeline(call, request, options, "future").start()
+            return SyncFuture(SyncPromise(call, pipeline, self.attachment))
+        driver = self._driver(call, "call" if self._shape.streams_responses else "future", request, options)
+        driver.start()
         return SyncStreamCall(driver) if self._shape.streams_responses else SyncCall(driver)
 
-    def drive(
-        self,
-        plan: ClientPlan,
-        invoke: Invoke,
-        request: Any,
-        timeout: float | None,
-        metadata: Any,
-        *options: Any,
-    ) -> SyncDriver:
-        metadata = with_header(metadata, None)
-        call = ClientCall(plan, timeout, monotonic())
-        requests, replay = (
-            _upload(request, call) if self._shape.streams_requests else (frozen_request(request, call), None)
+    def _block_on_hedges(self, call: ClientCall, request: Any, options: Options) -> tuple[Any, Any]:
+        driver = self._driver(call, "independent_future", request, options)
+        try:
+            driver.start()
+            finished = driver.wait_until_finished()
+        except BaseException:
+            driver.cancel()
+            raise
+        if (error := finished if isinstance(finished, SyncCancelled) else finished.exception()) is not None:
+            raise as_blocking_error(error)
+        return finished.result(), finished
+
+    def _block_on_pipeline(self, call: ClientCall, request: Any, options: Options) -> tuple[Any, Any]:
+        pipeline = self._pipeline(call, request, options, "independent_future")
+        try:
+            result = wait_for(pipeline.start())
+        except BaseException:
+            pipeline.cancel()
+            raise
+        if result.code is not grpc.StatusCode.OK:
+            raise finished_call(result) if result.error is None else as_blocking_error(result.error)
+        return result.response, finished_call(result)
+
+    def _driver(self, call: ClientCall, verb: Verb, request: Any, options: Options) -> SyncDriver:
+        return SyncDriver(
+            call, self.sender(verb, call.plan, self._requests(request, call), options), self.attachment
         )
-        driver = SyncDriver(call, sender(invoke, call.plan, requests, metadata, *options), self._threads)
-        driver.replay = replay
-        driver.start()
-        return driver
 
-    def _indirect(
-        self,
-        plan: ClientPlan,
-        with_call: Invoke | None,
-        future: Invoke | None,
-        may_share: bool,
-        request: Any,
-        timeout: float | None,
-        metadata: Any,
-        *options: Any,
-    ) -> tuple[ClientCall, Promise]:
-        metadata = with_header(metadata, None)
-        invocation = self._invocation(plan, request, metadata, options[0], is_left=with_call is None)
-        requests = same_request(invocation.request)
-        transport = SyncTransport(
-            self._threads,
-            lambda invoke: sender(invoke, plan, requests, metadata, *options),
-            with_call,
-            future,
-        )
-        call = ClientCall(plan, timeout, monotonic())
-        promise = UnaryPipeline(call, invocation, transport).start(may_share)
-        if transport.failed_to_start is not None:
-            raise transport.failed_to_start
-        return call, promise
+    def _pipeline(self, call: ClientCall, request: Any, options: Options, verb: Verb) -> UnaryPipeline:
+        plan: ClientPlan = call.plan
+        invocation = self._invocation(plan, request, options, is_left=verb == "future")
+        sender = partial(self.sender, plan=plan, requests=same_request(invocation.request), options=options)
+        has_futures = getattr(self.endpoint, verb) is not None
+        transport = SyncTransport(self.attachment, sender, verb if has_futures else None)
+        return UnaryPipeline(call, invocation, transport)
 
-
-def _upload(source: Any, call: ClientCall) -> tuple[Requests, ReplayLog | None]:
-    log = replay_log(call)
-    return (same_request(source) if log is None else SyncUpload(source, log)), log
+    def _requests(self, request: Any, call: ClientCall) -> Requests:
+        if self._shape.streams_requests:
+            return replayed_requests(request, call, SyncUpload)
+        return frozen_request(request, call.plan)

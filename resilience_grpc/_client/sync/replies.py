@@ -2,15 +2,19 @@ from typing import Any
 
 import grpc
 
-from ..._core.client.attempt import SUCCESS, Reply
-from ..endpoint import LOCAL_FAULTS
+from ..._core.classify import SUCCESS, Reply
+from ..._core.client.attempt import Attempt
+from ..._runtime.grpcio_compat import debug_string_of, source_of
 
 
-def reply_of(finished: Any, read_headers: bool = False) -> Reply:
+def reply_of(finished: Any, attempt: Attempt, read_headers: bool) -> Reply:
     """Reads a finished sync call, or its error."""
     code = finished.code()
     trailers = finished.trailing_metadata()
     if code is grpc.StatusCode.OK:
         return Reply(code, trailers) if trailers else SUCCESS
     has_headers = read_headers and bool(finished.initial_metadata())
-    return Reply(code, trailers, finished.details() in LOCAL_FAULTS, has_headers)
+    debug = debug_string_of(finished)
+    channel = attempt.endpoint and attempt.endpoint.channel
+    source = source_of(code, finished.details(), debug, has_headers or bool(trailers), channel)
+    return Reply(code, trailers, source, has_headers)

@@ -6,17 +6,20 @@ from typing import Any
 import grpc
 
 from ..._core.client.call import ClientCall
-from ..._runtime.threads import Threads
+from ..._runtime.timer_thread import run_callback
+from ..attachment import Attachment
+
+_HEAD_START = 0.05
 
 
 class SyncWaiting(ABC):
     """A call in progress, as threads wait for it."""
 
     call: ClientCall
-    outcome: Any = None  # A finished call.
+    finished: Any = None  # The call that answers for it, once it is over.
 
-    def __init__(self, threads: Threads) -> None:
-        self._threads = threads
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment = attachment
         self._condition = threading.Condition()
         self._callbacks: list[Callable[[], object]] = []
 
@@ -31,14 +34,17 @@ class SyncWaiting(ABC):
         with self._condition:
             return bool(self._condition.wait_for(predicate, timeout))
 
-    def wait_for_outcome(self, timeout: float | None = None) -> Any:
-        if self.outcome is None and not self.wait_until(lambda: self.outcome is not None, timeout):
+    def wait_until_finished(self, timeout: float | None = None) -> Any:
+        if self.finished is None and not self.wait_until(lambda: self.finished is not None, timeout):
             raise grpc.FutureTimeoutError
-        return self.outcome
+        if self._callbacks:
+            # grpcio's callbacks have begun by the time a waiter wakes, and Google's clients count on that.
+            self.wait_until(lambda: not self._callbacks, _HEAD_START)
+        return self.finished
 
     def when_over(self, callback: Callable[[], object]) -> bool:
         with self._condition:
-            if self.outcome is not None:
+            if self.finished is not None:
                 return False
             self._callbacks.append(callback)
             return True
@@ -46,8 +52,12 @@ class SyncWaiting(ABC):
     def _announce(self) -> None:
         with self._condition:
             self._condition.notify_all()
-            if self.outcome is None:
-                return
+        if self.finished is not None and self._callbacks:
+            self._attachment.done_callbacks.put(self._run_callbacks)
+
+    def _run_callbacks(self) -> None:
+        with self._condition:
             callbacks, self._callbacks = self._callbacks, []
+            self._condition.notify_all()
         for callback in callbacks:
-            self._threads.run_user_callback(callback)
+            run_callback(callback)

@@ -1,56 +1,26 @@
-"""One try of a call, and how it ended."""
+"""One try of a call."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from grpc import StatusCode
-
-from ..._mechanisms.breaker import Permit
-from ..._mechanisms.limiter import Limiter
-from ..wire import Metadata
-
-
-class Reply(NamedTuple):
-    code: StatusCode
-    trailers: Metadata | None = None
-    # The caller's own side failed, for instance in serialising. That says nothing of the server.
-    is_local: bool = False
-    # Response headers arrived before the failure, which commits a stream (gRFC A6).
-    has_headers: bool = False
-
-
-SUCCESS = Reply(StatusCode.OK)
+from ..classify import Progress, Reply
+from .lease import Lease
 
 
 class Attempt:
-    __slots__ = (
-        "committed",
-        "concurrency",
-        "handle",
-        "header",
-        "held_reply",
-        "limiter",
-        "permit",
-        "readers",
-        "started_at",
-        "timeout",
-    )
+    committed = False  # Headers or a message have reached the caller, so no other can take its place.
+    has_delivered = False
+    is_deferred = True  # It is sent after the caller has had control back.
+    # These belong to whoever sends it.
+    endpoint: Any = None
+    handle: Any = None
+    readers = 0
+    held_reply: Reply | None = None
 
-    def __init__(
-        self,
-        started_at: float,
-        timeout: float | None,
-        header: str | None,
-        permit: Permit | None,
-        limiter: Limiter | None,
-    ) -> None:
+    def __init__(self, lease: Lease, started_at: float, timeout: float | None, header: str | None) -> None:
+        self.lease = lease
         self.started_at = started_at
         self.timeout = timeout
         self.header = header
-        self.permit = permit
-        self.limiter = limiter  # The one whose permit it holds.
-        self.concurrency = 0 if limiter is None else limiter.in_flight
-        self.committed = False
-        # These three belong to the event-driven driver.
-        self.handle: Any = None
-        self.readers = 0
-        self.held_reply: Reply | None = None
+
+    def progress(self, now: float) -> Progress:
+        return Progress(self.timeout, now - self.started_at, self.has_delivered)

@@ -1,275 +1,341 @@
-"""Every decision about the attempts of one outbound call.
+"""One outbound call, from what it inherits to what it reports.
 
-A driver repeats `begin`, sends the attempt, and reports it to `finish`, until the call is `settled`.
-Whatever happens it then calls `close`, which gives back anything still held. The rules:
+A driver repeats `begin`, sends the attempt, and gives its verdict to `finish`, until the call is `settled`.
+Whatever happens it then calls `close`, which gives back anything still held.
 
 - Nothing starts past the deadline, or once the request being served is cancelled.
-- An attempt holds one breaker permit and one limiter permit, and nothing is held between attempts.
-- The count starts at the inherited one, rises to whatever a reply reports, and bounds further attempts.
-- Once the count below is unknown, further attempts are sealed. Under a sealed request there are none.
+- Each attempt has one lease, and nothing is held between attempts.
+- `gates` decides whether an attempt may go, and `retries` whether another may follow.
 
 Not thread-safe: a driver makes one of these calls at a time.
 """
 
 import math
+from collections.abc import Callable
+from contextvars import Context
 
 from grpc import StatusCode
 
-from ..._mechanisms.backoff import full_jitter
-from ..._mechanisms.breaker import Verdict
+from ..._mechanisms.dependency import Dependency
 from ..._mechanisms.latency_tracker import LatencyTracker
 from ..._mechanisms.statistics import Outcome
 from ..._mechanisms.ticket import Ticket
-from ..classify import judge, outcome_of
+from ..._policy.values import Priority
+from ..classify import ABANDONED, Reply, Verdict, classify, classify_refusal
+from ..context import FOREVER, chosen_priority, current_request, detached_from
+from ..plans.plans import ClientPlan
 from ..refusals import Reason, Refusal
-from ..wire import STOP, Trailer, format_header, read_trailer
-from .account import NORMAL, OK, SUCCEEDED
-from .attempt import Attempt, Reply
-from .gates import Gates
+from ..wire import STOP, Trailer, format_header
+from .attempt import Attempt
+from .gates import leave_queue, pass_gates
+from .journal import Journal
+from .lease import Lease
+from .replay import ReplayLog
+from .retries import Retries
 
-# A server may not park its caller for longer than this. Asked to, the caller stops retrying.
-_LONGEST_PUSHBACK = 60.0
-_HEALTHY = Verdict.SUCCESS
-_NEVER = math.inf
+# Looking a member up on its enum is slow enough to show on a healthy call.
+_OK, _NORMAL, _NEVER = StatusCode.OK, Priority.NORMAL, math.inf
+_OUT_OF_TIME = Reply(StatusCode.DEADLINE_EXCEEDED)
 
 
-class ClientCall(Gates):
-    running: tuple[Attempt, ...] = ()
+class ClientCall:
+    # Class-level defaults, so that a healthy call pays only for what it changes.
+    code = StatusCode.CANCELLED
+    verdict = ABANDONED
     settled = False
+    attempts_made = 0
+    running: tuple[Attempt, ...] = ()
+    lease: Lease | None = None  # That of the attempt to come.
+    replay: ReplayLog | None = None
+    priority = _NORMAL
+    context: Context | None = None  # The caller's, where the call may end on another thread.
+    # Set by a driver that can act on the request's cancellation.
+    interrupt: Callable[[], object] | None = None
+    # It works for other calls, which are counted in its place.
+    is_shared = False
     # False if the caller's answer depends on more than these attempts. Whoever says so calls `report`.
     reports_itself = True
-    _stopped_by: Reason | None = None  # Set once nothing more may be sent.
-    _retry_is_granted = False
-    _retries_since_pushback = 0
+    _inherited_count = (1, False)
+    _journal: Journal | None = None
+    _retries: Retries | None = None
+    _has_reported = _has_waited = False
+
+    def __init__(self, plan: ClientPlan, timeout: float | None, now: float) -> None:
+        self.plan = plan
+        self.started_at = now
+        deadline = now + plan.timeout
+        if timeout is not None and not (timeout >= FOREVER or timeout >= plan.timeout):
+            deadline = now + timeout if timeout > 0 else now
+        request = current_request.get()
+        if request is None or request.is_over:
+            request = None
+            if plan.idempotent is False and (origin := detached_from.get()) is not None:
+                origin.has_side_effects = True
+        else:
+            self._inherited_count, self.priority = (request.attempt, request.sealed), request.priority
+            if request.deadline < deadline and not plan.detached:
+                deadline = request.deadline
+        self.request, self.deadline = request, deadline
+        if request is not None:
+            request.calls.add(self)
+        if (priority := chosen_priority.get()) is not None:
+            self.priority = priority
 
     @property
-    def may_send_again(self) -> bool:
-        return self.count < self.plan.max_attempts and self._stopped_by is None and not self.is_sealed
+    def journal(self) -> Journal:
+        if self._journal is None:
+            self._journal = Journal(self.plan)
+        return self._journal
+
+    @property
+    def retries(self) -> Retries:
+        if self._retries is None:
+            self._retries = Retries(self.plan, *self._inherited_count)
+        return self._retries
+
+    @property
+    def is_unwanted(self) -> bool:
+        return self.request is not None and self.request.cancelled and not self.plan.detached
+
+    @property
+    def may_have_side_effects(self) -> bool:
+        """For a call that is not over."""
+        return self.plan.idempotent is False or (self._retries is not None and self._retries.has_side_effects)
 
     def begin(self, now: float) -> Attempt | Ticket | Refusal:
         """The next attempt, a ticket to wait on before asking again, or the reason that there is none."""
-        if self._waiting is not None and not self._stop_waiting(now):
-            return self._refuse(Reason.CONCURRENCY_LIMIT, now)
-        if now >= self.deadline:
-            return self._refuse(Reason.DEADLINE, now)
-        if self.request is not None and self.request.cancelled:
-            return self._refuse(Reason.CANCELLED, now)
-        if self.attempts_made and (objection := self._objection_to_sending_again(now)):
-            return self._refuse(objection, now)
-        # A hedge is optional work, so it does not queue.
-        obstacle = self._pass_gates(now, not self.running)
+        lease = self.lease = self.lease or Lease(self.plan)
+        obstacle = self._obstacle(lease, now)
         if obstacle is None:
-            return self._start(now)
-        return obstacle if isinstance(obstacle, Ticket) else self._refuse(obstacle, now)
+            self._count_attempt(now)
+            return self.start_attempt(lease, now)
+        if isinstance(obstacle, Ticket):
+            self._has_waited = True
+            return obstacle
+        return self._refuse(obstacle, now)
+
+    def terms(self, now: float) -> tuple[float | None, str | None]:
+        """The timeout and header of an attempt that starts now."""
+        seconds, retries = self.deadline - now, self._retries
+        if self.plan.attempt_timeout < seconds:
+            seconds = self.plan.attempt_timeout
+        timeout = None if seconds == _NEVER else seconds
+        if retries is None:
+            count, is_sealed = self._inherited_count
+        else:
+            count, is_sealed = retries.count, retries.count_is_unknown or retries.is_sealed
+        if self.request is None and count == 1 and self.priority is _NORMAL:
+            return timeout, None
+        return timeout, format_header(count, is_sealed, timeout, self.priority)
+
+    def start_attempt(self, lease: Lease, now: float) -> Attempt:
+        """For a lease that has passed the gates."""
+        attempt = Attempt(lease, now, *self.terms(now))
+        attempt.is_deferred = self._has_waited or self.attempts_made > 0
+        lease.start(now)
+        self.attempts_made += 1
+        self.running += (attempt,)
+        self.lease = None
+        return attempt
 
     def hedge_delay(self) -> float | None:
         """How long the attempt just begun runs alone before `begin` is asked for another."""
         after = self.plan.hedge_after
-        if after is None or not self.may_send_again:
+        if after is None or not self.retries.are_possible:
             return None
         return after.value if isinstance(after, LatencyTracker) else after
 
-    def commit(self, attempt: Attempt, now: float) -> None:
-        """Part of the attempt's response has reached the caller, so no other can take its place."""
+    def commit(self, attempt: Attempt, now: float, is_message: bool) -> None:
+        """Part of the attempt's response has reached the caller."""
         attempt.committed = True
-        # A stream may last for hours, and the breaker cannot wait that long for its probe.
-        if attempt.permit is not None and attempt.permit.is_probe:
-            self._settle(attempt.permit, Verdict.SUCCESS, now)
-            attempt.permit = None
+        attempt.has_delivered |= is_message
+        breaker = self.plan.breaker
+        # A stream may last for hours, and the breaker cannot wait that long, least of all for its probe.
+        if is_message or (breaker is not None and breaker.is_probe(attempt.lease.generation)):
+            attempt.lease.settle_breaker(Dependency.WELL, now, self.journal.note_transition)
+        if self.replay is not None:
+            self.replay.commit()
 
-    def finish(self, attempt: Attempt, reply: Reply, now: float, replayable: bool = True) -> float | None:
+    def finish(self, attempt: Attempt, reply: Reply, verdict: Verdict, now: float) -> float | None:
         """The wait before the next `begin`, if there is to be one. If not, see `settled`."""
-        plan = self.plan
-        self.code = reply.code
-        if reply.code is not OK:
-            return self._finish_failed(attempt, reply, now, replayable)
-        if reply.trailers:
-            self._learn_from(read_trailer(reply.trailers))
-        if isinstance(plan.hedge_after, LatencyTracker):
+        plan, retries, failed = self.plan, self.retries, reply.code is not _OK
+        if not failed and isinstance(plan.hedge_after, LatencyTracker):
             # The oldest attempt, even if it lost: leaving out the slow ones would drag the percentile down.
             plan.hedge_after.record(now - self.running[0].started_at)
-        if plan.throttler is not None:
-            plan.throttler.record(self.priority, True, now)
-        is_slow = now - attempt.started_at >= plan.slow_call
-        self._release(attempt, Verdict.FAILURE if is_slow else _HEALTHY, now, self.code)
-        self.outcome, self.settled = SUCCEEDED, True
-        return None
+        self.code, self.verdict = reply.code, verdict
+        self._end(attempt, verdict, now, reply.code)
+        retries.learn_from_attempt(verdict, failed, now)
+        if not verdict.is_retryable:
+            # An attempt that got no hearing is no answer while another is still running.
+            is_unheard = verdict.is_refusal or verdict.outcome is Outcome.LOCAL_ERROR
+            self.settled = not (is_unheard and self.running)
+            if not self.settled:
+                retries.stop(Reason.PUSHBACK)
+            return None
+        # As in gRFC A6, headers show that the handler has begun.
+        commits = plan.streaming or (verdict.may_have_run and plan.idempotent is not True)
+        is_replayable = self.replay is None or self.replay.rewind()
+        if attempt.committed or (reply.has_headers and commits) or not is_replayable:
+            retries.stop(Reason.COMMITTED)
+        return self._plan_retry(verdict.trailer.pushback, now)
 
     def expire(self, now: float) -> None:
         """The callers that it worked for have run out of time. That is a timeout, not a cancellation."""
-        self.deadline = self._imposed_deadline = now
-        self.code, self.outcome, self.settled = StatusCode.DEADLINE_EXCEEDED, Outcome.TIMEOUT, True
+        self.code, self.verdict, self.settled = _OUT_OF_TIME.code, classify(_OUT_OF_TIME, self.plan), True
         for attempt in self.running:
-            self._weigh(attempt, Reply(self.code), False, now)
+            progress = attempt.progress(now)
+            verdict = classify(_OUT_OF_TIME, self.plan, progress._replace(timeout=progress.elapsed))
+            self._abandon(attempt, verdict, now, self.code)
+
+    def adopt(self, code: StatusCode, verdict: Verdict) -> None:
+        """For a call that waited on shared work, and sent nothing itself."""
+        self.code, self.verdict = code, verdict
+        self.retries.learn(verdict.trailer)
 
     def close(self, now: float) -> None:
-        """Call exactly once."""
+        """May be called again, for instance after it was interrupted."""
         if not self.settled:
-            self.code, self.outcome, self.settled = StatusCode.CANCELLED, Outcome.CANCELLED, True
-        if self._waiting is not None:
-            self._stop_waiting(now)
-            self._give_back(now)
+            self.code, self.verdict, self.settled = StatusCode.CANCELLED, ABANDONED, True
+        if self.lease is not None:
+            # On the fast path, this is the lease of an attempt that has been sent.
+            self.retries.has_side_effects |= self.plan.idempotent is False and not self._has_waited
+            leave_queue(self.lease, now)
+            self._drop_lease(now)
         for attempt in self.running:
-            self._count_is_unknown = True
-            self._release(attempt, Verdict.IGNORED, now, None)
+            self._abandon(attempt, ABANDONED, now, None)
+        if self.replay is not None:
+            self.replay.commit()
         if self.reports_itself:
             self.report(now)
 
-    def _start(self, now: float) -> Attempt:
-        plan = self.plan
+    def summary(self) -> Trailer:
+        """What the request being served should know of this call."""
+        plan, retries, verdict, failed = self.plan, self.retries, self.verdict, self.code is not _OK
+        is_guarded = plan.breaker is not None and Reason.CIRCUIT_OPEN not in plan.observed
+        is_dependencys = verdict.outcome not in (Outcome.SUCCESS, Outcome.CANCELLED, Outcome.LOCAL_ERROR)
+        return Trailer(
+            retries.count,
+            retries.count_is_unknown,
+            pushback=STOP if failed and retries.gave_up else None,
+            side_effects=retries.has_side_effects,
+            contained=failed and (verdict.trailer.contained or (is_guarded and is_dependencys)),
+        )
+
+    def report(self, now: float) -> None:
+        """Tells the request and the statistics, once. Then `publish` tells the observer."""
+        if self._has_reported:
+            return
+        self._has_reported = True
+        self.interrupt = None
+        if self.request is not None:
+            self.request.learn(self.summary())
+            self.request.calls.discard(self)
+        plan, outcome, latency = self.plan, self.verdict.outcome, now - self.started_at
+        if self.is_shared:
+            plan.statistics.record_attempts(self.attempts_made)
+        elif plan.streaming or outcome > Outcome.TIMEOUT:
+            plan.statistics.record(outcome, None, self.attempts_made, now)
+        else:
+            is_slow = latency >= plan.slow_call and outcome is Outcome.SUCCESS
+            plan.statistics.record(
+                Outcome.SLOW_SUCCESS if is_slow else outcome, latency, self.attempts_made, now
+            )
+        if self._journal is not None:
+            self._journal.close(self.started_at, now, self.code, self.attempts_made, self.context)
+
+    def publish(self) -> None:
+        """Call it with no lock held."""
+        if self._journal is not None:
+            self._journal.publish()
+
+    def _obstacle(self, lease: Lease, now: float) -> Ticket | Reason | None:
+        if not leave_queue(lease, now):
+            return Reason.CONCURRENCY_LIMIT
+        if now >= self.deadline:
+            return Reason.DEADLINE
+        if self.is_unwanted:
+            return Reason.CANCELLED
+        if self.attempts_made and (objection := self.retries.objection() or self.retries.draw_on_budget(now)):
+            return objection
+        # A hedge is optional work, so it does not queue.
+        may_wait_for = 0.0 if self.running else self.deadline - now
+        return pass_gates(lease, self.priority, may_wait_for, self.journal, now)
+
+    def _count_attempt(self, now: float) -> None:
         if self.attempts_made:
-            self.count += 1
-            self._retry_is_granted = False
+            self.retries.count_another()
             if self.running:
-                self._count_is_unknown = True
-                self.note("hedge", now, {"attempt": self.count})
-        elif plan.budget is not None:
-            plan.budget.deposit(now)
-        return self._new_attempt(now)
-
-    def _new_attempt(self, now: float) -> Attempt:
-        attempt = Attempt(now, *self._terms(now), self._permit, self.plan.limiter if self._has_slot else None)
-        self._permit, self._has_slot = None, False
-        self.attempts_made += 1
-        self.running += (attempt,)
-        return attempt
-
-    def _terms(self, now: float) -> tuple[float | None, str | None]:
-        """The timeout and header of an attempt that starts now."""
-        seconds = self.deadline - now
-        if self.plan.attempt_timeout < seconds:
-            seconds = self.plan.attempt_timeout
-        timeout = None if seconds == _NEVER else seconds
-        if self.request is None and self.count == 1 and self.priority is NORMAL:
-            return timeout, None
-        return timeout, format_header(
-            self.count, self._count_is_unknown or self.is_sealed, timeout, self.priority
-        )
-
-    def _finish_failed(self, attempt: Attempt, reply: Reply, now: float, replayable: bool) -> float | None:
-        plan, trailer = self.plan, read_trailer(reply.trailers)
-        self._learn_from(trailer)
-        if trailer.attempt is None and trailer.rejected is None:
-            self._count_is_unknown = True
-        if trailer.pushback == STOP:
-            self._gave_up = True
-            self._stopped_by = Reason.PUSHBACK
-        was_shed = trailer.tells_of_shed(reply.code)
-        self.outcome = outcome_of(reply, was_shed, plan.failure_codes)
-        self._weigh(attempt, reply, was_shed, now)
-
-        if reply.is_local or not (was_shed or self._is_retryable(attempt, reply.code, now)):
-            self.settled = True
-            return None
-        if attempt.committed or not replayable or (plan.streaming and reply.has_headers):
-            self._stopped_by = Reason.COMMITTED
-        elif plan.idempotent is False and not was_shed:
-            self._stopped_by = Reason.NOT_IDEMPOTENT
-        return self._plan_retry(trailer.pushback, now)
-
-    def _weigh(self, attempt: Attempt, reply: Reply, was_shed: bool, now: float) -> None:
-        """Tells the throttle, the breaker and the limiter of an attempt that failed."""
-        plan, throttler = self.plan, self.plan.throttler
-        if throttler is not None and not reply.is_local and reply.code is not StatusCode.CANCELLED:
-            throttler.record(self.priority, not was_shed and reply.code not in throttler.settings.codes, now)
-        allowed = min(plan.timeout, plan.attempt_timeout)
-        verdict = judge(
-            reply,
-            plan.failure_codes,
-            was_shed=was_shed,
-            was_slow=now - attempt.started_at >= plan.slow_call,
-            was_rushed=self._imposed_deadline <= self.deadline < attempt.started_at + allowed / 2,
-        )
-        self._release(attempt, verdict, now, reply.code)
-
-    def _learn_from(self, trailer: Trailer) -> None:
-        self.count = max(self.count, trailer.attempt or 1)
-        self._count_is_unknown |= trailer.sealed
-
-    def _is_retryable(self, attempt: Attempt, code: StatusCode, now: float) -> bool:
-        if code in self.plan.retry_codes:
-            return True
-        # The attempt's own timeout, which comes back early by the margins of the hops below.
-        return (
-            code is StatusCode.DEADLINE_EXCEEDED and now - attempt.started_at >= self.plan.attempt_timeout / 2
-        )
+                self.retries.count_is_unknown = True
+                self.journal.note("hedge", now, {"attempt": self.retries.count})
+        elif self.plan.budget is not None:
+            self.plan.budget.deposit(now)
 
     def _plan_retry(self, pushback: float | None, now: float) -> float | None:
-        plan = self.plan
-        if self._retry_is_granted:
-            return None  # Another hedge failed first, and its successor is already due.
-        if pushback is not None:
-            delay, self._retries_since_pushback = pushback, 0
-        elif plan.backoff is not None:
-            delay = full_jitter(plan.backoff, self._retries_since_pushback, plan.random())
-            self._retries_since_pushback += 1
-        else:
-            delay = 0.0
-
+        plan, retries = self.plan, self.retries
+        if retries.is_due:  # Another hedge failed first, and its successor is on its way.
+            return None if pushback is None else retries.pause_left(now)
+        delay = retries.next_delay(pushback, now)
         # Every objection is heard before the wait, so that no call sleeps only to fail.
-        objection = self._objection_to_count()
+        objection = retries.objection() or self._objection_at(now + delay) or retries.draw_on_budget(now)
         if objection is None:
-            if now + delay >= self.deadline:
-                objection = Reason.DEADLINE
-            elif pushback is not None and pushback > _LONGEST_PUSHBACK:
-                objection = self._stopped_by = Reason.PUSHBACK
-            elif self.is_unwanted:
-                objection = Reason.CANCELLED
-            elif self._will_be_open_at(now + delay):
-                objection = Reason.CIRCUIT_OPEN
-                self._gave_up = True
-            else:
-                objection = self._objection_from_budget(now)
-
-        if objection is None:
-            self._retry_is_granted = True
-            self.note("retry", now, {"attempt": self.count + 1, "delay": delay, "code": self.code.name})
+            self.journal.note(
+                "retry", now, {"attempt": retries.count + 1, "delay": delay, "code": self.code.name}
+            )
             return delay
+        if pushback is not None:
+            retries.stop(objection)  # Or a hedge that is already timed would go out regardless.
         if plan.max_attempts > 1:
-            self.note("retry_suppressed", now, {"reason": objection.value, "code": self.code.name})
+            self.journal.note("retry_suppressed", now, {"reason": objection.value, "code": self.code.name})
         self.settled = not self.running
         return None
 
-    def _objection_to_sending_again(self, now: float) -> Reason | None:
-        return self._objection_to_count() or (
-            None if self._retry_is_granted else self._objection_from_budget(now)
-        )
-
-    def _objection_to_count(self) -> Reason | None:
-        if self._stopped_by is not None or self.is_sealed:
-            return self._stopped_by or Reason.SEALED
-        if self.count >= self.plan.max_attempts:
-            self._gave_up |= self.attempts_made > 1
-            return Reason.MAX_ATTEMPTS
+    def _objection_at(self, when: float) -> Reason | None:
+        if when >= self.deadline:
+            return Reason.DEADLINE
+        if self.is_unwanted:
+            return Reason.CANCELLED
+        if self.plan.will_refuse_at(when):
+            self.retries.gave_up = True
+            return Reason.CIRCUIT_OPEN
         return None
-
-    def _objection_from_budget(self, now: float) -> Reason | None:
-        if self.plan.budget is None or self.plan.budget.withdraw(now):
-            return None
-        self._gave_up = True
-        return Reason.BUDGET
 
     def _refuse(self, reason: Reason, now: float) -> Refusal:
-        self._give_back(now)
-        self._gave_up |= reason is Reason.CIRCUIT_OPEN
-        self._retry_is_granted = False
+        self._drop_lease(now)
+        self.retries.gave_up |= reason is Reason.CIRCUIT_OPEN
+        self.retries.call_off()
         self.settled = not self.running
-        refusal = Refusal(reason, self.plan.method)
         if self.attempts_made:
-            self.note("retry_suppressed", now, {"reason": reason.value})
-        else:
-            self.code, self.outcome = refusal.code, refusal.outcome
-            self.note("rejected", now, {"reason": reason.value})
+            self.journal.note("retry_suppressed", now, {"reason": reason.value})
+            return Refusal(reason, self.plan.method)
+        refusal = Refusal(reason, self.plan.method, self._request_calls_again_after_its_end(now))
+        self.code, self.verdict = refusal.code, classify_refusal(refusal)
+        self.journal.note("rejected", now, {"reason": reason.value})
         return refusal
 
-    def _release(self, attempt: Attempt, verdict: Verdict, now: float, code: StatusCode | None) -> None:
-        running = self.running
-        self.running = () if len(running) == 1 else tuple(each for each in running if each is not attempt)
-        if (limiter := attempt.limiter) is not None:
-            sample = None
-            if limiter.adaptive is not None and code is not None and not self.plan.streaming:
-                latency, was_late = now - attempt.started_at, code is StatusCode.DEADLINE_EXCEEDED
-                sample = self.plan.method, latency, attempt.concurrency, code is OK, was_late
-            limiter.release(now, sample)
-        if attempt.permit is not None:
-            self._settle(attempt.permit, verdict, now)
+    def _request_calls_again_after_its_end(self, now: float) -> bool:
+        request = self.request
+        if request is None or self.plan.detached or not (request.cancelled or now >= request.deadline):
+            return False
+        was_told, request.was_told_of_its_end = request.was_told_of_its_end, True
+        return was_told
+
+    def _drop_lease(self, now: float) -> None:
+        if self.lease is not None:
+            self.lease.end(Dependency.NOT_JUDGED, now, self.journal.note_transition)
+            self.lease = None
+
+    def _abandon(self, attempt: Attempt, verdict: Verdict, now: float, code: StatusCode | None) -> None:
+        self.retries.count_is_unknown = True
+        self.retries.has_side_effects |= self.plan.idempotent is False
+        self._end(attempt, verdict, now, code)
+
+    def _end(self, attempt: Attempt, verdict: Verdict, now: float, code: StatusCode | None) -> None:
+        plan, lease, latency, sample = self.plan, attempt.lease, now - attempt.started_at, None
+        if plan.throttler is not None and verdict.outcome not in (Outcome.CANCELLED, Outcome.LOCAL_ERROR):
+            plan.throttler.record(self.priority, not verdict.is_refusal, now)
+        if plan.service_time is not None and code is _OK:
+            plan.service_time.record(latency)
+        if plan.limiter is not None and plan.limiter.adaptive is not None and code and not plan.streaming:
+            sample = plan.method, latency, lease.concurrency, code is _OK, verdict.outcome is Outcome.TIMEOUT
+        lease.end(verdict.dependency, now, self.journal.note_transition, sample)
+        self.running = tuple(each for each in self.running if each is not attempt)

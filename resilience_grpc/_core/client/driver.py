@@ -11,24 +11,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from grpc import StatusCode
-
 from ..._mechanisms.ticket import Ticket
-from ..refusals import Refusal
+from ..classify import LOCAL_FAILURE, Reply, classify
+from ..refusals import Reason, Refusal
 from ..scheduler import Scheduler, Timer
-from .attempt import Attempt, Reply
+from .attempt import Attempt
 from .call import ClientCall
-from .replay import ReplayLog
 
 Handle = TypeVar("Handle")
 
-_LOCAL_FAILURE = Reply(StatusCode.UNKNOWN, is_local=True)
-
 
 class Driver(ABC, Generic[Handle]):
-    outcome: Handle | None = None  # What the caller gets. Set once, when the call is over.
+    finished: Handle | None = None  # What the caller gets. Set once, when the call is over.
     latest: Attempt | None = None  # The last attempt sent.
-    replay: ReplayLog | None = None
+    on_finished: Callable[[Handle], object] | None = None
     _last_failure: Handle | None = None
     _timer: Timer | None = None
     _turn = 0  # Names the one wake-up that is awaited; any other is stale.
@@ -51,7 +47,7 @@ class Driver(ABC, Generic[Handle]):
 
     @abstractmethod
     def _stand_in(self, cause: Refusal | BaseException | None) -> Handle:
-        """The outcome of a call that no attempt answers: refused, failed to send, or (None) cancelled."""
+        """The end of a call that no attempt answers: refused, failed to send, or (None) cancelled."""
 
     @abstractmethod
     def _changed(self) -> None:
@@ -61,7 +57,17 @@ class Driver(ABC, Generic[Handle]):
         """Raises whatever sending the first attempt raises, as a bare channel would."""
         if self.call.request is not None:
             self.call.interrupt = self.cancel_soon
-        self._advance(0, self.call.started_at, may_raise=True)
+        try:
+            self._advance(0, self.call.started_at, may_raise=True)
+        except BaseException:
+            self.cancel()  # Nobody will hold the call.
+            raise
+
+    def take_over(self, attempt: Attempt, handle: Handle) -> None:
+        """In place of `start`, for a call whose first attempt took the fast path."""
+        if self.call.request is not None:
+            self.call.interrupt = self.cancel_soon
+        self._follow(attempt, handle)
 
     def cancel(self) -> bool:
         return self.end_early(None)
@@ -71,16 +77,24 @@ class Driver(ABC, Generic[Handle]):
 
     def end_early(self, cause: BaseException | None, timed_out: bool = False) -> bool:
         with self._lock:
-            if self.outcome is not None:
+            if self.finished is not None:
                 return False
             losers = self._conclude(self._stand_in(cause), timed_out)
         self._wind_up(losers)
         return True
 
+    def stop_waiting(self, cause: BaseException) -> None:
+        """Ends a call that is between attempts, with its last real error if it has had one."""
+        with self._lock:
+            if self.finished is not None or self.call.running:
+                return
+            self._conclude(self._stand_in(cause) if self._last_failure is None else self._last_failure)
+        self._wind_up([])
+
     def attempt_ended(self, attempt: Attempt, reply: Reply) -> None:
         """May be called more than once for an attempt."""
-        call = self.call
-        losers = None
+        call, now, losers = self.call, self.scheduler.now(), None
+        verdict = classify(reply, call.plan, attempt.progress(now))
         with self._lock:
             if attempt not in call.running:
                 return
@@ -88,8 +102,9 @@ class Driver(ABC, Generic[Handle]):
                 # A reader may be about to return a message, and that would rule out a retry.
                 attempt.held_reply = reply
                 return
-            replayable = self.replay is None or reply.code is StatusCode.OK or self.replay.rewind()
-            delay = call.finish(attempt, reply, self.scheduler.now(), replayable)
+            if verdict.is_retryable and call.retries.are_possible and not self.scheduler.is_available():
+                call.retries.stop(Reason.BUDGET)
+            delay = call.finish(attempt, reply, verdict, now)
             if call.settled:
                 losers = self._conclude(attempt.handle)
             else:
@@ -99,18 +114,13 @@ class Driver(ABC, Generic[Handle]):
         if losers is not None:
             self._wind_up(losers)
         else:
-            self._publish()
+            self.call.publish()
 
     def take_permit(self, attempt: Attempt) -> Callable[[], None]:
         """For an attempt that cannot be stopped. Its permit is held until the result is called."""
         with self._lock:
-            limiter, attempt.limiter = attempt.limiter if attempt in self.call.running else None, None
-
-        def release() -> None:
-            if limiter is not None:
-                limiter.release(self.scheduler.now())
-
-        return release
+            release = attempt.lease.hand_over_permit()
+        return lambda: release(self.scheduler.now())
 
     def borrow(self, after: Attempt | None) -> Attempt | None:
         """The running attempt, for a reader who is done with `after`. Each is handed to `give_back`."""
@@ -121,35 +131,35 @@ class Driver(ABC, Generic[Handle]):
             attempt.readers += 1
             return attempt
 
-    def give_back(self, attempt: Attempt, delivered: bool) -> None:
+    def give_back(self, attempt: Attempt, *, got_headers: bool = False, got_message: bool = False) -> None:
         with self._lock:
             attempt.readers -= 1
-            if delivered and not attempt.committed and self.outcome is None:
-                self.call.commit(attempt, self.scheduler.now())
-                if self.replay is not None:
-                    self.replay.commit()
+            if (got_message or got_headers) and not attempt.has_delivered and self.finished is None:
+                self.call.commit(attempt, self.scheduler.now(), got_message)
             reply, attempt.held_reply = attempt.held_reply, None
-        self._publish()
+        self.call.publish()
         if reply is not None:
             self.attempt_ended(attempt, reply)
 
     def is_final(self, attempt: Attempt) -> bool:
         """Whether no other attempt can take this one's place."""
-        return attempt.committed or (attempt is self.latest and not self.call.may_send_again)
+        return attempt.committed or (attempt is self.latest and not self.call.retries.are_possible)
 
     def source_of_headers(self) -> Any:
         """For a call that is over. A stream keeps the headers that it had when it was cancelled."""
         latest = self.latest
-        return latest.handle if latest is not None and latest.committed else self.outcome
+        return latest.handle if latest is not None and latest.committed else self.finished
 
     def _advance(self, turn: int, now: float, may_raise: bool = False) -> None:
         call = self.call
         losers = None
         with self._lock:
-            if turn != self._turn or self.outcome is not None:
+            if turn != self._turn or self.finished is not None:
                 return
             self._turn += 1
             step = call.begin(now)
+            if isinstance(step, Ticket) and not self.scheduler.is_available():
+                step = call.begin(now)  # Nothing could end a wait, so it is over at once.
             if isinstance(step, Attempt):
                 if call.plan.hedge_after is not None and (delay := call.hedge_delay()) is not None:
                     self._wake_after(delay)
@@ -165,16 +175,19 @@ class Driver(ABC, Generic[Handle]):
 
     def _launch(self, attempt: Attempt, may_raise: bool) -> None:
         try:
-            self._publish()
+            self.call.publish()
             handle = self._send(attempt)
         except BaseException as error:
             self._failed_to_send(attempt, error)
             if may_raise or not isinstance(error, Exception):
                 raise
             return
+        self._follow(attempt, handle)
+
+    def _follow(self, attempt: Attempt, handle: Handle) -> None:
         with self._lock:
             attempt.handle = handle
-            is_wanted = self.outcome is None
+            is_wanted = self.finished is None
             if is_wanted:
                 self.latest = attempt
         if is_wanted:
@@ -187,7 +200,7 @@ class Driver(ABC, Generic[Handle]):
         # For instance on a channel closed during the backoff. The caller is owed the last real error.
         failure = self._last_failure
         attempt.handle = self._stand_in(error) if failure is None else failure
-        self.attempt_ended(attempt, _LOCAL_FAILURE)
+        self.attempt_ended(attempt, LOCAL_FAILURE)
 
     def _wake_after(self, delay: float) -> "partial[None]":
         if self._timer is not None:
@@ -201,27 +214,24 @@ class Driver(ABC, Generic[Handle]):
     def _advance_in_context(self, turn: int) -> None:
         self._context.copy().run(self._advance, turn, self.scheduler.now())
 
-    def _conclude(self, outcome: Handle, timed_out: bool = False) -> list[Handle]:
+    def _conclude(self, finished: Handle, timed_out: bool = False) -> list[Handle]:
         losers = [attempt.handle for attempt in self.call.running if attempt.handle is not None]
         if timed_out:
             self.call.expire(self.scheduler.now())
         self.call.close(self.scheduler.now())
         if self._timer is not None:
             self._timer.cancel()
-        if self.replay is not None:
-            self.replay.commit()
         self._last_failure = self._timer = None
-        self.outcome = outcome
+        self.finished = finished
         return losers
 
     def _wind_up(self, losers: list[Handle]) -> None:
         try:
             for handle in losers:
                 self._abort(handle)
-            self._publish()
+            self.call.publish()
         finally:
             self._changed()
-
-    def _publish(self) -> None:
-        if self.call.journal is not None:
-            self.call.journal.publish()
+            on_finished, self.on_finished = self.on_finished, None
+            if on_finished is not None and self.finished is not None:
+                on_finished(self.finished)

@@ -1,54 +1,71 @@
-"""A short way through for the usual call: one attempt that nothing opposes, and that succeeds in good time.
+"""A short way through for the usual call: one attempt that nothing opposes, and that succeeds.
 
 It decides nothing. It only sees that there is nothing to decide, and skips the bookkeeping that further
-attempts would need. At the first sign of anything else, a driver runs it as the `ClientCall` that it is.
+attempts would need. At the first sign of anything else, a driver takes the call over. It is only for a plan
+that `is_fast`.
 """
 
-from ..._mechanisms.ticket import Ticket
-from ..refusals import Refusal
-from .account import SUCCEEDED
+from ..._mechanisms.statistics import Outcome
+from ..classify import LOCAL_FAILURE, SUCCESS, classify
+from ..wire import Metadata, read_trailer
 from .attempt import Attempt
 from .call import ClientCall
+from .lease import Lease
+
+_SUCCEEDED = Outcome.SUCCESS
 
 
-class PlainCall(ClientCall):
-    """Only for a plan that `is_fast`."""
+def begin_fast(call: ClientCall) -> bool:
+    """True if the first attempt may be sent now. After False, the call is as it was."""
+    plan, now, request = call.plan, call.started_at, call.request
+    breaker, limiter = plan.breaker, plan.limiter
+    if now >= call.deadline or (request is not None and request.cancelled):
+        return False
+    lease = call.lease = Lease(plan)
+    if breaker is not None:
+        lease.generation = breaker.free_pass
+    if (breaker is not None and lease.generation is None) or (
+        limiter is not None and not limiter.take(lease)
+    ):
+        call.lease = None
+        return False
+    if plan.budget is not None:
+        plan.budget.deposit(now)
+    return True
 
-    is_under_way = False
 
-    def set_out(self) -> tuple[float | None, str | None] | None:
-        """The timeout and header of an attempt to send now. None leaves the call to a driver."""
-        plan, now, request = self.plan, self.started_at, self.request
-        breaker, limiter, permit = plan.breaker, plan.limiter, None
-        if now >= self.deadline or (request is not None and request.cancelled):
-            return None
-        if breaker is not None and (permit := breaker.free_pass) is None:
-            return None
-        if limiter is not None and not limiter.acquire(0.0):
-            return None
-        self._permit, self.is_under_way = permit, True
-        if plan.budget is not None:
-            plan.budget.deposit(now)
-        return self._terms(now)
+def succeed_fast(call: ClientCall, trailers: Metadata | None, now: float) -> None:
+    """Ends the call."""
+    plan, lease, request = call.plan, call.lease, call.request
+    assert lease is not None
+    if plan.breaker is not None and not plan.breaker.settle_if_calm(lease.generation, now):
+        reply = SUCCESS._replace(trailers=trailers)
+        call.finish(leave_fast_path(call), reply, classify(reply, plan), now)
+        call.close(now)
+        call.publish()
+        return
+    if plan.limiter is not None:
+        plan.limiter.release(lease, now)
+    call.lease = None
+    if request is not None:
+        if plan.idempotent is False:
+            request.has_side_effects = True
+        if trailers:
+            request.learn(read_trailer(trailers)._replace(pushback=None, contained=False))
+        request.calls.discard(call)
+        call.interrupt = None
+    plan.statistics.record(_SUCCEEDED, now - call.started_at, 1, now)
 
-    def succeed(self, now: float) -> bool:
-        """For a reply with no trailers. True ends the call, and False leaves it to a driver."""
-        plan, permit, latency = self.plan, self._permit, now - self.started_at
-        if latency >= plan.slow_call or not self.is_under_way:
-            return False
-        if permit is not None and not plan.breaker.settle_if_calm(permit, now):  # type: ignore[union-attr]
-            return False
-        self.is_under_way = False
-        if plan.limiter is not None:
-            plan.limiter.release(now)
-        if self.request is not None:
-            self._leave_request(self.request)
-        plan.statistics.record(SUCCEEDED, latency, 1, now)
-        return True
 
-    def begin(self, now: float) -> Attempt | Ticket | Refusal:
-        """The driver is given the attempt that is under way, and must not send it again."""
-        if not self.is_under_way:
-            return super().begin(now)
-        self.is_under_way, self._has_slot = False, True
-        return self._new_attempt(self.started_at)
+def leave_fast_path(call: ClientCall) -> Attempt:
+    """The attempt that is under way, for a driver to take over."""
+    assert call.lease is not None
+    return call.start_attempt(call.lease, call.started_at)
+
+
+def fail_to_send(call: ClientCall, now: float) -> None:
+    """Ends the call, whose caller gets what grpcio raised."""
+    if call.lease is not None:
+        call.finish(leave_fast_path(call), LOCAL_FAILURE, classify(LOCAL_FAILURE, call.plan), now)
+    call.close(now)
+    call.publish()

@@ -1,6 +1,7 @@
 """Asks a server's standard health service about one service, once an interval."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from google.protobuf.message import DecodeError
@@ -45,7 +46,6 @@ class HealthProbe:
     ) -> None:
         self._registry, self._target, self._service = registry, target, service
         self._line, self._scheduler = line, scheduler
-        self._asks_about = service
         self.health: Health | None = registry.health(target, service)  # None once it has stopped.
 
     def tick(self) -> None:
@@ -57,16 +57,21 @@ class HealthProbe:
         interval = health.settings.interval
         self._scheduler.call_later(interval, self.tick)
         if health.claim_probe(self._scheduler.now()):
-            # The two health messages have the wire format of these wrappers, which saves a dependency.
-            request = StringValue(value=self._asks_about).SerializeToString()
-            line.ask(request, min(interval, _LONGEST_WAIT), self._replied)
+            self._ask(self._service, min(interval, _LONGEST_WAIT))
 
-    def _replied(self, code: StatusCode | None, response: bytes) -> None:
+    def _ask(self, name: str, timeout: float) -> None:
+        if (line := self._line()) is not None:
+            # The two health messages have the wire format of these wrappers, which saves a dependency.
+            request = StringValue(value=name).SerializeToString()
+            line.ask(request, timeout, partial(self._replied, name, timeout))
+
+    def _replied(self, name: str, timeout: float, code: StatusCode | None, response: bytes) -> None:
         health, observer = self.health, self._registry.observer
         if health is None or code in _SAYS_NOTHING:
             return
-        if code is StatusCode.NOT_FOUND and self._asks_about:
-            self._asks_about = ""  # Many servers report only on the server as a whole.
+        if code is StatusCode.NOT_FOUND and name:
+            # Many servers report only on themselves as a whole. Others register the service later.
+            self._ask("", timeout)
             return
         health.has_answered |= code is StatusCode.OK
         # A server that has never answered may only dislike a call that lacks the application's metadata.

@@ -1,24 +1,26 @@
-from collections import deque
+from contextvars import Context
+
+from grpc import StatusCode
 
 from ..._mechanisms.breaker import Transition
-from ..events import Attributes, CallRecord, Event
+from ..events import Attributes, CallRecord, Event, counted
 from ..plans.plans import ClientPlan
 from ..refusals import Reason
 
 
 class Journal:
-    """The decisions made about one client call. A healthy call never has one.
+    """The decisions made about one client call.
 
     Entries are written under the driver's lock and published outside it, because observers do I/O.
     """
 
     def __init__(self, plan: ClientPlan) -> None:
-        self.events: list[Event] = []
+        self._events: list[Event] = []
         self._plan = plan
-        self._unpublished: deque[Transition | CallRecord] = deque()
+        self._unpublished: list[Transition | CallRecord] = []
 
     def note(self, name: str, now: float, attributes: Attributes) -> None:
-        self.events.append(Event(name, now, attributes))
+        self._events.append(Event(name, now, attributes))
 
     def note_transition(self, transition: Transition, now: float) -> None:
         attributes: Attributes = {"circuit_breaker": self._plan.breaker_name, "reason": transition.cause}
@@ -27,17 +29,36 @@ class Journal:
         self.note(f"circuit_breaker.{transition.state.value}", now, attributes)
         self._unpublished.append(transition._replace(is_observed=Reason.CIRCUIT_OPEN in self._plan.observed))
 
-    def close(self, record: CallRecord) -> None:
-        self._unpublished.append(record)
+    def close(
+        self, started_at: float, now: float, code: StatusCode, attempts: int, context: Context | None
+    ) -> None:
+        """A call on which no policy acted leaves no record."""
+        plan, events = self._plan, self._events
+        if events:
+            plan.statistics.record_events(map(counted, events), now)
+            self._unpublished.append(
+                CallRecord(
+                    "client", plan.method, plan.target, started_at, now, code, attempts, events, context
+                )
+            )
 
     def publish(self) -> None:
         plan = self._plan
-        while True:
+        while self._unpublished:
             try:
-                entry = self._unpublished.popleft()
-            except IndexError:
+                entry = self._unpublished.pop(0)
+            except IndexError:  # Another thread was quicker.
                 return
             if isinstance(entry, Transition):
                 plan.observer.breaker_changed(plan.breaker_name, plan.target, entry)
             else:
                 plan.observer.call_ended(entry)
+
+
+def count_overdue_calls(plan: ClientPlan, now: float) -> None:
+    """For whoever looks at a breaker while no call does. It may open, if calls are hanging."""
+    if plan.breaker is not None:
+        journal = Journal(plan)
+        plan.breaker.count_overdue(now, journal.note_transition)
+        journal.close(now, now, StatusCode.OK, 0, None)
+        journal.publish()

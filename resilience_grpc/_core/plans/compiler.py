@@ -11,17 +11,18 @@ from ..._mechanisms.health import Health
 from ..._mechanisms.latency_tracker import LatencyTracker
 from ..._mechanisms.limiter import Limiter
 from ..._mechanisms.rate_limiter import RateLimiter
+from ..._mechanisms.service_time import ServiceTime
 from ..._mechanisms.shedder import Shedder
 from ..._mechanisms.throttler import Throttler
 from ..._policy.levels import Level
 from ..._policy.loader import Policy
-from ..._policy.schema import FAILURE_CODES, ClientSettings, Concurrency, HealthCheck, Retry
+from ..._policy.schema import FAILURE_CODES, ClientSettings, Concurrency, HealthCheck, Retry, Throttle
 from ..._policy.values import Percentile
 from ..events import Observer
 from ..refusals import Reason
 from ..unary.groups import Groups
 from .functions import Functions
-from .plans import ClientPlan, ServerPlan
+from .plans import ClientPlan, ServerPlan, allows_fast_path
 from .routes import Route
 from .states import Series, StateKey, States
 
@@ -31,6 +32,7 @@ INFRASTRUCTURE = ("grpc.health.", "grpc.reflection.", "grpc.channelz.", "resilie
 _LONGEST_WAIT = 86400.0
 
 _NONE_OBSERVED: frozenset[Reason] = frozenset()
+_DEFAULT_THROTTLE = Throttle.model_construct()
 
 _T = TypeVar("_T")
 
@@ -65,8 +67,10 @@ class Compiler:
             timeout=_time_limit(level, route, "timeout", settings.timeout),
             wait_for_ready=settings.wait_for_ready,
             idempotent=settings.idempotent,
+            detached=settings.detached,
             replay_memory=self.states.replay_memory,
             failure_codes=breaker.codes if breaker else FAILURE_CODES,
+            refusal_codes=(settings.throttle or _DEFAULT_THROTTLE).codes,
             slow_call=breaker.slow_call
             if breaker and breaker.slow_call and not route.streaming
             else math.inf,
@@ -78,6 +82,7 @@ class Compiler:
             throttler=self._mechanism(level, route, "throttle", Throttler, self.random),
             rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
             limiter=pool or self._mechanism(level, route, "concurrency", Limiter),
+            service_time=self._service_time("client", route, settings.concurrency),
             is_isolated=pool is not None,
             ignored_metadata=settings.ignore_metadata,
             cache=self.states.cache,
@@ -87,16 +92,7 @@ class Compiler:
         if route.streaming:
             return plan
         plan = self._with_other_answers(plan, settings)
-        is_adaptive = plan.limiter is not None and plan.limiter.adaptive is not None
-        extras = (
-            plan.is_indirect,
-            settings.hedge,
-            plan.health,
-            plan.throttler,
-            plan.rate_limiter,
-            is_adaptive,
-        )
-        return replace(plan, is_fast=not any(extras))
+        return replace(plan, is_fast=allows_fast_path(plan))
 
     def health_check(self, service: str) -> HealthCheck | None:
         settings = self.policy.client.level_for(service, "").settings.health_check
@@ -142,6 +138,7 @@ class Compiler:
             trusts_priority=server.trust_priority if trust is None else trust,
             rate_limiter=mechanism("rate_limit", RateLimiter),
             limiter=mechanism("concurrency", Limiter),
+            service_time=self._service_time("server", route, settings.concurrency),
             shedder=shedder,
         )
 
@@ -158,6 +155,11 @@ class Compiler:
             return None
         key = StateKey(str(level.path[0]), name, route.target, _owner(level, route, name))
         return self.states.configured(key, create, settings, *arguments)
+
+    def _service_time(self, side: str, route: Route, limit: Concurrency | None) -> ServiceTime | None:
+        if limit is None or not limit.max_wait or route.streaming:
+            return None
+        return self.states.get(StateKey(side, "service_time", route.target, route.name), ServiceTime)
 
     def _pool(self, level: Level[ClientSettings], route: Route) -> Limiter | None:
         if (isolation := level.settings.isolation) is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from grpc import StatusCode
 
@@ -14,6 +14,7 @@ from ..._mechanisms.latency_tracker import LatencyTracker
 from ..._mechanisms.limiter import Limiter
 from ..._mechanisms.rate_limiter import RateLimiter
 from ..._mechanisms.response_cache import ResponseCache
+from ..._mechanisms.service_time import ServiceTime
 from ..._mechanisms.shedder import Shedder
 from ..._mechanisms.statistics import Statistics
 from ..._mechanisms.throttler import Throttler
@@ -40,6 +41,7 @@ class ClientPlan:
     attempt_timeout: float = math.inf
     wait_for_ready: bool | None
     idempotent: bool | None
+    detached: bool
 
     max_attempts: int = 1
     retry_codes: frozenset[StatusCode] = frozenset()
@@ -50,6 +52,7 @@ class ClientPlan:
     replay_memory: BytePool
 
     failure_codes: frozenset[StatusCode]
+    refusal_codes: frozenset[StatusCode]
     slow_call: float
     breaker: Breaker | None
     breaker_name: str
@@ -57,9 +60,10 @@ class ClientPlan:
     throttler: Throttler | None
     rate_limiter: RateLimiter | None
     limiter: Limiter | None
+    service_time: ServiceTime | None  # Kept only where calls queue.
     is_isolated: bool  # A command with a pool, for which the limiter stands.
 
-    is_fast: bool = False  # A first attempt that succeeds concerns only the breaker, budget and limit.
+    is_fast: bool = False  # See `allows_fast_path`.
     is_indirect: bool = False  # It has a fallback, or may share its work.
     fallback: Fallback | None = None
     handler_limiter: Limiter | None = None
@@ -76,6 +80,26 @@ class ClientPlan:
             return False
         return self.breaker is None or not self.breaker.is_forced
 
+    def will_refuse_at(self, when: float) -> bool:
+        is_open = self.is_held_open(when) or (self.breaker is not None and self.breaker.will_refuse_at(when))
+        return is_open and Reason.CIRCUIT_OPEN not in self.observed
+
+
+# What the fast path honours, or what plays no part in a first attempt that succeeds.
+FAST_FIELDS = frozenset(
+    """method target observer random statistics observed timeout attempt_timeout wait_for_ready idempotent
+    detached max_attempts retry_codes backoff budget replay_buffer replay_memory failure_codes refusal_codes
+    breaker breaker_name limiter is_fast ignored_metadata cache functions""".split()  # noqa: SIM905
+)
+_UNUSED = (None, False, math.inf)
+
+
+def allows_fast_path(plan: ClientPlan) -> bool:
+    """An allow-list, so that a new mechanism is never skipped by mistake."""
+    others = (getattr(plan, field.name) for field in fields(plan) if field.name not in FAST_FIELDS)
+    is_adaptive = plan.limiter is not None and plan.limiter.adaptive is not None
+    return not is_adaptive and all(any(value is unused for unused in _UNUSED) for value in others)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerPlan:
@@ -91,4 +115,5 @@ class ServerPlan:
     trusts_priority: bool
     rate_limiter: RateLimiter | None
     limiter: Limiter | None
+    service_time: ServiceTime | None
     shedder: Shedder | None

@@ -1,10 +1,10 @@
-"""Every decision about one inbound call.
+"""One inbound call.
 
-screen   on arrival: refuses at once if a limit is full, and takes no permit
-admit    takes the permits, perhaps after a wait; from here `finish` or `abandon` must follow
-start    the handler is about to run, and the deadline is known at last
-finish   the handler has exited
-abandon  the RPC is over, whether or not its handler ever ran
+admission.screen   on arrival
+admission.admit    takes the permits, perhaps after a wait; from here `finish` or `abandon` must follow
+start              the handler is about to run, and the deadline is known at last
+finish             the handler has exited
+abandon            the RPC is over, whether or not its handler ever ran
 """
 
 import threading
@@ -15,14 +15,13 @@ from ..._mechanisms.statistics import Outcome
 from ..._policy.schema import FAILURE_CODES
 from ..._policy.values import Priority
 from ..classify import outcome_of
-from ..client.account import OK, SUCCEEDED
-from ..client.attempt import Reply
 from ..context import FOREVER, RequestContext
 from ..events import CallRecord, counted
 from ..plans.plans import ServerPlan
-from ..refusals import Reason
 from ..wire import Metadata, Pairs, Trailer, format_trailers, read_header, with_trailers
 from .admission import Admission
+
+_OK, _SUCCEEDED = StatusCode.OK, Outcome.SUCCESS
 
 REFUSAL_CODE = StatusCode.RESOURCE_EXHAUSTED
 
@@ -33,34 +32,35 @@ KEPT_CODES = frozenset({StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, St
 _NEARLY_ALL = 0.9
 
 
-class ServerCall(Admission):
+class ServerCall:
+    has_started = _finished = _abandoned = _on_a_thread = False
+
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
-        attempt, sealed, timeout, asked = read_header(metadata)
+        attempt, sealed, timeout, asked, retried = read_header(metadata)
         priority = plan.priority if asked is None else _granted(asked, plan)
-        Admission.__init__(self, plan, priority, timeout, now)
+        self.plan = plan
+        self.admission = Admission(plan, priority, timeout, now)
         self.request = RequestContext(attempt, sealed, priority)
-        self.has_started = self._finished = self._abandoned = self._on_a_thread = False
+        if retried:
+            self.request.was_retried_by_proxy = True
         self._metadata = metadata
         self._lock = threading.Lock()
 
     def start(self, time_remaining: float | None, now: float) -> bool:
-        """Whether the handler may run. If not, the call has a `refusal`."""
+        """Whether the handler may run. If not, its admission has a `refusal`."""
         self.has_started = True
         plan = self.plan
         passed_on = plan.timeout
         if time_remaining is not None and time_remaining < FOREVER:
-            needed = self._time_needed_after_a_wait() if self._has_waited else plan.min_time_remaining
-            if time_remaining < needed and self.refusal is None:
-                self._refuse(Reason.DEADLINE, now)
-            self._stated_deadline = now + time_remaining
             # What is kept back lets a timeout further down return as a reply, with its trailers.
             margin = time_remaining * plan.margin.share
             left = time_remaining - (margin if margin > plan.margin.seconds else plan.margin.seconds)
             passed_on = left if left < passed_on else passed_on
+        else:
+            time_remaining = None
         self.request.deadline = now + passed_on
-        if plan.streaming:
-            self._leave_shedder(now)
-        return self.refusal is None
+        self.admission.start(time_remaining, now)
+        return self.admission.refusal is None
 
     def trailers(self, own: Metadata | None, failed: bool) -> Pairs | None:
         """The trailers to send in place of the handler's `own`, or None to leave those alone."""
@@ -71,10 +71,13 @@ class ServerCall(Admission):
 
     def answer_refusal(self, now: float) -> tuple[str, Pairs]:
         """The details and trailers to send with REFUSAL_CODE."""
-        assert self.refusal is not None
+        refusal, retried = self.admission.refusal, self.request.was_retried_by_proxy
+        assert refusal is not None
         self.finish(now, REFUSAL_CODE)
-        trailer = Trailer(self.request.attempt, False, self.refusal.reason.value, self._retry_after)
-        return self.refusal.details, format_trailers(trailer)
+        trailer = Trailer(
+            self.request.attempt, retried, refusal.reason.value, self.admission.retry_after, retried=retried
+        )
+        return refusal.details, format_trailers(trailer)
 
     def enter_thread(self) -> bool:
         """Marks work that the end of the RPC cannot stop. False if the RPC has already ended."""
@@ -92,10 +95,10 @@ class ServerCall(Admission):
         if self._finished:
             return
         with self._lock:
-            self._abandoned = True
+            is_news, self._abandoned = not self._abandoned, True
             on_a_thread = self._on_a_thread
-            if on_a_thread and not self._finished:
-                self._give_up(now)
+            if is_news and on_a_thread and not self._finished:
+                self.admission.give_up(now)
         self.request.cancel()
         if not on_a_thread:
             self.finish(now, StatusCode.CANCELLED)
@@ -105,23 +108,27 @@ class ServerCall(Admission):
             if self._finished:
                 return
             self._finished = True
-        self._release(now, code is OK, self._abandoned)
-        plan = self.plan
-        outcome = SUCCEEDED if code is OK and not self._abandoned else self._outcome_of(code, now)
-        has_latency = self.refusal is None and not plan.streaming
-        plan.statistics.record(outcome, now - self._arrived_at if has_latency else None, 0, now)
-        if self._events:
-            plan.statistics.record_events(map(counted, self._events), now)
-            times, events = (self._arrived_at, now), list(self._events)
+        self.request.is_over = True
+        plan, admission = self.plan, self.admission
+        admission.end(now, code is _OK, self._abandoned)
+        outcome = _SUCCEEDED if code is _OK and not self._abandoned else self._outcome_of(code, now)
+        has_latency = admission.refusal is None and not plan.streaming
+        plan.statistics.record(outcome, now - admission.arrived_at if has_latency else None, 0, now)
+        if admission.events:
+            plan.statistics.record_events(map(counted, admission.events), now)
+            times, events = (admission.arrived_at, now), list(admission.events)
             plan.observer.call_ended(
                 CallRecord("server", plan.method, None, *times, code, 0, events, None, self._metadata)
             )
 
     def _outcome_of(self, code: StatusCode, now: float) -> Outcome:
+        admission = self.admission
+        if admission.refusal is not None:
+            return Outcome.REJECTED
         if self._abandoned:
-            is_late = now - self._arrived_at >= _NEARLY_ALL * (self._stated_deadline - self._arrived_at)
+            is_late = now - admission.arrived_at >= _NEARLY_ALL * (admission.deadline - admission.arrived_at)
             code = StatusCode.DEADLINE_EXCEEDED if is_late else StatusCode.CANCELLED
-        return outcome_of(Reply(code), self.refusal is not None, FAILURE_CODES)
+        return outcome_of(code, FAILURE_CODES)
 
 
 def _granted(asked: Priority, plan: ServerPlan) -> Priority:

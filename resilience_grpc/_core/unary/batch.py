@@ -8,19 +8,15 @@ from typing import Any, NamedTuple
 
 from grpc import StatusCode
 
-from ..._mechanisms.statistics import Outcome
-from ..classify import outcome_of
-from ..client.account import Ending
-from ..client.attempt import Reply
+from ..classify import ANSWERED, Reply, Source, Verdict, classify, classify_refusal, reply_in
 from ..client.call import ClientCall
-from ..context import RequestContext
+from ..context import RequestContext, scope_under
 from ..messages import copy_of
-from ..raised import outcome_of_error, reply_in
-from ..wire import STOP
+from ..refusals import refusal_in
 from .groups import Groups
-from .key import Invocation
+from .key import Invocation, distinguishing_metadata
 from .promise import Promise, Result
-from .sharing import SharedWork, scope_under, wait_in
+from .sharing import SharedWork, wait_in
 from .transport import Transport
 
 _OF_CALLERS = ("metadata", "credentials")
@@ -48,7 +44,7 @@ def batch(
         )
         return None
     # A batch is retried as one, so its callers must have the same attempts left.
-    key = audience, call.priority, call.count, call.is_sealed, transport.lane
+    key = audience, call.priority, call.retries.count, call.retries.is_sealed, transport.lane
     waiter, candidate = Promise(), SharedWork(key)
     candidate.start = _Batch(call, invocation, batcher, batches, candidate, transport).send
     group = batches.join(candidate, waiter, _Member(call, invocation.request), plan.batch.max_size)
@@ -75,7 +71,7 @@ class _Batch:
     ) -> None:
         self._plan, self._invocation, self._batcher = first.plan, invocation, batcher
         self._batches, self._group, self._transport = batches, group, transport
-        self._request = BatchContext(first.count, first.is_sealed, first.priority)
+        self._request = BatchContext(first.retries.count, first.retries.is_sealed, first.priority)
         self._scope = scope_under(self._request)
         self._once = threading.Lock()
 
@@ -91,7 +87,7 @@ class _Batch:
 
     def _options(self) -> dict[str, Any]:
         offered = {
-            "metadata": self._invocation.distinguishing_metadata(self._plan),
+            "metadata": distinguishing_metadata(self._invocation.metadata, self._plan),
             "credentials": self._invocation.credentials,
             "target": self._plan.target,
         }
@@ -109,6 +105,8 @@ class _Batch:
             self._request.cancel()
 
     def _hand_out(self, waiters: list[Promise], whole: Result) -> None:
+        if whole.code is not StatusCode.CANCELLED:
+            self._request.is_over = True
         if whole.code is StatusCode.OK:
             answers = whole.response
             if isinstance(answers, list | tuple) and len(answers) == len(waiters):
@@ -129,27 +127,26 @@ class _Batch:
             waiter.settle(result)
 
     def _result_of(self, answer: Any) -> Result:
-        codes = self._plan.failure_codes
         if isinstance(answer, StatusCode) and answer is not StatusCode.OK:
-            return self._ended(Result(answer, details=answer.name), outcome_of(Reply(answer), False, codes))
+            return self._ended(Result(answer, details=answer.name), classify(Reply(answer), self._plan))
         if isinstance(answer, BaseException):
-            # An exception with no status is the batcher's own verdict on one request.
-            reply = reply_in(answer) or Reply(StatusCode.UNKNOWN, is_local=True)
-            return self._ended(Result(reply.code, error=answer), outcome_of_error(answer, reply, codes))
+            # An exception with no status is the batcher's own word on one request.
+            reply = reply_in(answer) or Reply(StatusCode.UNKNOWN, source=Source.OUR_SIDE)
+            refusal = refusal_in(answer)
+            verdict = classify(reply, self._plan) if refusal is None else classify_refusal(refusal)
+            return self._ended(Result(reply.code, error=answer), verdict)
         try:
             self._invocation.responses.check(answer)
         except Exception as error:
             return self._broken(error)
-        return self._ended(Result(StatusCode.OK, copy_of(answer)), Outcome.SUCCESS)
+        return self._ended(Result(StatusCode.OK, copy_of(answer)), ANSWERED)
 
     def _broken(self, error: BaseException) -> Result:
         self._plan.observer.warn("The batcher for %r failed", self._plan.method, error=error)
-        return self._ended(
-            Result(StatusCode.INTERNAL, details=f"The batcher failed: {error!r}"), Outcome.ERROR
-        )
+        result = Result(StatusCode.INTERNAL, details=f"The batcher failed: {error!r}")
+        return self._ended(result, classify(Reply(result.code), self._plan))
 
-    def _ended(self, result: Result, outcome: Outcome) -> Result:
+    def _ended(self, result: Result, verdict: Verdict) -> Result:
         below = self._request.trailer(failed=True)
-        assert below is not None and below.attempt is not None
-        ending = Ending(result.code, outcome, below.attempt, below.sealed, below.pushback == STOP)
-        return result._replace(ending=ending)
+        assert below is not None
+        return result._replace(verdict=verdict._replace(trailer=below))

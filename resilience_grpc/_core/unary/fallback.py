@@ -17,7 +17,6 @@ from .transport import Transport
 
 # After one of these, the old response is no longer a good one.
 _SUPERSEDING = (StatusCode.OK, StatusCode.NOT_FOUND, StatusCode.PERMISSION_DENIED, StatusCode.UNAUTHENTICATED)
-_REFUSED = (Outcome.REJECTED, Outcome.SHORT_CIRCUITED)
 _CALLERS_DOING = (Outcome.CANCELLED, Outcome.LOCAL_ERROR)
 
 
@@ -33,13 +32,13 @@ class Rescue:
         self._key = key if settings.cache_for else None
 
     def is_needed(self) -> bool:
-        call = self._call
-        if call.is_unwanted or call.outcome in _CALLERS_DOING:
-            return False
-        return call.outcome in _REFUSED or call.code in self._settings.codes
+        return self._call.verdict.wants_fallback and not self._call.is_unwanted
 
     def remember(self, answer: Result, now: float) -> None:
-        if self._key is None or self._call.outcome in _CALLERS_DOING:
+        if self._key is None or self._call.verdict.outcome in _CALLERS_DOING:
+            return
+        # grpc.aio gives None with OK for a response that it cannot parse.
+        if answer.code is StatusCode.OK and self._call.code is not StatusCode.OK:
             return
         if answer.code is StatusCode.OK and (frozen := freeze(answer.response)) is not None:
             self._plan.cache.put(self._key, frozen, len(frozen.data), now)
@@ -91,12 +90,14 @@ class Rescue:
         # Taken as the handler starts and not as it is scheduled, so that a burst of quick ones all pass.
         limiter = self._plan.handler_limiter
         assert limiter is not None
-        if limiter.acquire(0.0) is not True:
-            raise _OverLimit
         try:
+            if not limiter.acquire(self, transport.scheduler.now()):
+                raise _OverLimit
             yield
-        finally:
-            limiter.release(transport.scheduler.now())
+            limiter.release(self, transport.scheduler.now())
+        except BaseException:  # Unlike `finally`, this also covers an interrupted release.
+            limiter.release(self, transport.scheduler.now())
+            raise
 
     def _skip(self, message: str, error: BaseException | None) -> Result | None:
         self._plan.observer.warn(message, self._plan.method, error=error)

@@ -63,6 +63,6 @@ class Groups:
                 self._running -= 1
 
     def _close(self, group: Group) -> None:
-        if not group.is_closed:
-            group.is_closed = True
+        group.is_closed = True
+        if self._open.get(group.key) is group:
             del self._open[group.key]

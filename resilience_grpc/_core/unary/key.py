@@ -1,12 +1,11 @@
-"""What a caller asked, and who else may be given the same answer."""
+"""Who may be given the same response: only callers whom the server could not tell apart."""
 
 import hashlib
 import pickle
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from google.protobuf.message import Message
-
+from ..._policy.protobufs import protobuf_in
 from ..plans.plans import ClientPlan
 from ..wire import KEY, Metadata
 from .transport import Responses
@@ -29,37 +28,86 @@ _TRACING_PREFIXES = ("x-b3-", "x-datadog-", "ot-tracer-")
 
 
 class Invocation(NamedTuple):
+    """What a caller passed, and what would be added to it on the way out."""
+
     request: Any
-    metadata: Metadata | None
-    credentials: Any
-    # The channel and the kind of response. A channel may have credentials of its own that we cannot see.
-    source: Hashable
     responses: Responses
-    baggage: str = ""  # What a tracing interceptor further in would add.
-    hides_identity: bool = False  # Some other interceptor further in might add anything.
+    # The channel and the kind of response. None if something beneath us might add a caller's identity.
+    source: Hashable | None
+    serializer: Callable[[Any], bytes] | None = pickle.dumps
+    metadata: Metadata | None = None
+    credentials: Any = None
+    ambient: Callable[[], Metadata] = tuple  # The baggage, and whatever else tracing passes on.
 
-    def audience(self, plan: ClientPlan) -> Hashable:
-        """Equal for callers to whom the server cannot give different answers to one request."""
-        # A digest, so that no token is kept for as long as a cached response.
-        known_by = self.distinguishing_metadata(plan), "baggage" in plan.ignored_metadata or self.baggage
-        digest = hashlib.blake2b(ascii(known_by).encode()).digest()
-        return self.source, plan.target, plan.method, self.credentials, digest
 
-    def key(self, plan: ClientPlan) -> Hashable:
-        """Raises if the request cannot be compared."""
-        request = self.request
-        if isinstance(request, Message):
-            data = request.SerializePartialToString(deterministic=True)
-        else:
-            data = pickle.dumps(request)
-        key: Any = self.audience(plan), type(request), hashlib.blake2b(data).digest()
-        hash(key)
-        return key  # type: ignore[no-any-return]
+class SharingKey(NamedTuple):
+    audience: Hashable  # Equal for callers to whom the server cannot give different answers to one request.
+    request: bytes
 
-    def distinguishing_metadata(self, plan: ClientPlan) -> tuple[tuple[str, Any], ...]:
-        pairs = [
-            (key, value)
-            for key, value in self.metadata or ()
-            if not (key in _TRACING_KEYS or key in plan.ignored_metadata or key.startswith(_TRACING_PREFIXES))
-        ]
-        return tuple(sorted(pairs, key=lambda pair: pair[0]))
+
+def sharing_key(invocation: Invocation, plan: ClientPlan) -> SharingKey | None:
+    """It is made of the bytes that are sent, never of how an object prints or compares.
+
+    None if those cannot be known. Raises if they cannot be made.
+    """
+    if invocation.source is None:
+        return None
+    # Digests, so that no token is kept for as long as a cached response.
+    digests = [
+        _digest(*(_bytes(part) for pair in distinguishing_metadata(pairs, plan) for part in pair))
+        for pairs in (invocation.metadata, invocation.ambient())
+    ]
+    audience = invocation.source, plan.target, plan.method, _Same(invocation.credentials), *digests
+    is_compared = plan.flights is not None or (plan.fallback is not None and plan.fallback.cache_for)
+    key = SharingKey(audience, _digest(_serialized(invocation)) if is_compared else b"")
+    hash(key)
+    return key
+
+
+def distinguishing_metadata(metadata: Metadata | None, plan: ClientPlan) -> tuple[tuple[str, Any], ...]:
+    pairs = [
+        (key, value)
+        for key, value in metadata or ()
+        if not (key in _TRACING_KEYS or key in plan.ignored_metadata or key.startswith(_TRACING_PREFIXES))
+    ]
+    return tuple(sorted(pairs, key=lambda pair: pair[0]))
+
+
+class _Same:
+    """Equal only to a wrapper of the very same object, whatever that object's own `__eq__` says."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other._value is self._value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+
+def _serialized(invocation: Invocation) -> bytes:
+    request, serializer, kind = invocation.request, invocation.serializer, type(invocation.request)
+    message = protobuf_in(request)
+    if message is not None and serializer in (
+        pickle.dumps,
+        getattr(kind, "SerializeToString", pickle.dumps),
+        getattr(kind, "serialize", pickle.dumps),
+    ):
+        # The same message, with its maps in a fixed order.
+        return f"{message.DESCRIPTOR.full_name}:".encode() + message.SerializePartialToString(
+            deterministic=True
+        )
+    return _bytes(request if serializer is None else serializer(request))
+
+
+def _bytes(value: Any) -> bytes:
+    return str.encode(value) if isinstance(value, str) else bytes(memoryview(value))
+
+
+def _digest(*parts: bytes) -> bytes:
+    digest = hashlib.blake2b()
+    for part in parts:
+        digest.update(len(part).to_bytes(8))
+        digest.update(part)
+    return digest.digest()

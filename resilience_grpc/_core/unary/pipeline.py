@@ -3,9 +3,8 @@
 fallback > collapse > batch > the call's attempts
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextvars import copy_context
-from functools import partial
 
 from grpc import StatusCode
 
@@ -13,14 +12,14 @@ from ..client.call import ClientCall
 from .batch import BatchContext, batch
 from .collapse import collapse
 from .fallback import Rescue
-from .key import Invocation
+from .key import Invocation, SharingKey, sharing_key
 from .promise import CANCELLED, Promise, Result
 from .sharing import interrupt_with
 from .transport import Transport
 
 _HIDDEN_IDENTITY = (
-    "Calls to %r are not cached, collapsed or batched, because an interceptor on the wrapped channel might "
-    "add a caller's identity. If none does, pass trust_interceptors=True to intercept_channel."
+    "Calls to %r are not cached, collapsed or batched, because something beneath this library might add a "
+    "caller's identity. If nothing does, pass trust_interceptors=True where you attach it."
 )
 
 
@@ -28,6 +27,7 @@ class UnaryPipeline(Promise):
     """Waits on one step at a time. Cancelling ends that step, whose callback then ends the call."""
 
     _step: Promise | None = None
+    _key: SharingKey | None = None
     _is_cancelled = False
 
     def __init__(self, call: ClientCall, invocation: Invocation, transport: Transport) -> None:
@@ -36,45 +36,47 @@ class UnaryPipeline(Promise):
         call.reports_itself = False
         call.context = self._context = copy_context()
 
-    def start(self, may_share: bool = True) -> "UnaryPipeline":
-        call, plan = self._call, self._call.plan
-        needs_key = plan.flights or (plan.fallback and plan.fallback.cache_for)
-        if self._invocation.hides_identity and (needs_key or plan.batches):
-            plan.observer.warn(_HIDDEN_IDENTITY, plan.method)
-            needs_key = may_share = False
-        # A batcher's own call could otherwise wait for the very batch that it is to answer.
-        self._may_share = may_share and not isinstance(call.request, BatchContext)
-        key = self._key() if needs_key else None
-        reply = None
-        if plan.flights is not None and key is not None and self._may_wait(call):
-            reply = collapse(call, key, plan.flights, self._transport, self._fetch)
-        self._wait_for(reply or self._fetch(call), partial(self._replied, key))
+    def start(self) -> "UnaryPipeline":
+        """Raises whatever sending the first attempt raises, as a bare channel would."""
+        call, plan, reply = self._call, self._call.plan, None
+        try:
+            if plan.flights or plan.batches or (plan.fallback and plan.fallback.cache_for):
+                self._key = self._find_key()
+            if plan.flights is not None and self._key is not None and self._may_wait(call):
+                reply = collapse(call, self._key, plan.flights, self._transport, self._fetch)
+            reply = reply or self._fetch(call)
+        except BaseException:
+            self._finish(CANCELLED)
+            raise
+        self._wait_for(reply, self._replied)
         return self
 
     def cancel(self) -> bool:
         self._is_cancelled = True
         return (step := self._step) is not None and step.cancel()
 
-    def _key(self) -> Hashable | None:
+    def _find_key(self) -> SharingKey | None:
         plan = self._call.plan
         try:
-            return self._invocation.key(plan)
+            if (key := sharing_key(self._invocation, plan)) is None:
+                plan.observer.warn(_HIDDEN_IDENTITY, plan.method)
         except Exception as error:
             plan.observer.warn("A call to %r cannot be compared with others", plan.method, error=error)
             return None
+        return key
 
     def _may_wait(self, call: ClientCall) -> bool:
-        """If not, sending it gives the proper refusal."""
-        return self._may_share and call.started_at < call.deadline and not call.is_unwanted
+        """If not, sending it gives the proper answer or refusal."""
+        # A batcher's own call could otherwise wait for the very batch that it is to answer.
+        if isinstance(self._call.request, BatchContext):
+            return False
+        is_wanted = call.started_at < call.deadline and not call.is_unwanted
+        return is_wanted and self._transport.scheduler.is_available()
 
     def _fetch(self, call: ClientCall) -> Promise:
         plan, reply = call.plan, None
-        if plan.batches is not None and self._may_wait(call):
-            try:
-                audience = self._invocation.audience(plan)
-            except Exception:  # Malformed metadata, which sending it will report.
-                return self._transport.send(call)
-            reply = batch(call, self._invocation, audience, plan.batches, self._transport)
+        if plan.batches is not None and self._key is not None and self._may_wait(call):
+            reply = batch(call, self._invocation, self._key.audience, plan.batches, self._transport)
         return reply or self._transport.send(call)
 
     def _wait_for(self, step: Promise, then: Callable[[Result], None]) -> None:
@@ -83,20 +85,22 @@ class UnaryPipeline(Promise):
             step.cancel()
         step.when_settled(then)
 
-    def _replied(self, key: Hashable | None, reply: Result) -> None:
+    def _replied(self, reply: Result) -> None:
         call, transport = self._call, self._transport
         if reply.code is not StatusCode.OK and reply is not CANCELLED:
             reply = transport.with_error(reply)
         if call.plan.fallback is None or reply is CANCELLED:
             self._finish(reply)
             return
-        rescue = Rescue(call, call.plan.fallback, self._invocation, key)
+        rescue = Rescue(call, call.plan.fallback, self._invocation, self._key)
         if not rescue.is_needed():
             rescue.remember(reply, transport.scheduler.now())
             self._finish(reply)
         elif (cached := rescue.from_cache(transport.scheduler.now())) is not None:
             self._finish(cached)
-        elif (handling := self._context.copy().run(rescue.start_handler, reply.error, transport)) is not None:
+        elif (
+            handling := self._context.copy().run(rescue.start_handler, self._error_in(reply), transport)
+        ) is not None:
             interrupt_with(self.cancel, call, transport.scheduler)
             self._wait_for(
                 handling, lambda it: self._finish(rescue.from_handler(it) or rescue.from_stub() or reply)
@@ -104,12 +108,16 @@ class UnaryPipeline(Promise):
         else:
             self._finish(rescue.from_stub() or reply)
 
+    def _error_in(self, reply: Result) -> BaseException | None:
+        unreadable = Result(self._call.code, details="Exception deserializing response!")
+        return reply.error or self._transport.with_error(unreadable).error
+
     def _finish(self, result: Result) -> None:
         call, now = self._call, self._transport.scheduler.now()
         if result.degraded is not None:
-            call.note_rescue(result.degraded, now)
+            call.journal.note("fallback", now, {"step": result.degraded, "code": call.code.name})
+            call.code = StatusCode.OK
         call.report(now)
-        if call.journal is not None:
-            call.journal.publish()
+        call.publish()
         self._step = None
         self.settle(result)

@@ -6,27 +6,29 @@ from typing import Any, NamedTuple
 
 from grpc import StatusCode
 
-from ..._mechanisms.statistics import Outcome
-from ..client.account import Ending
+from ..classify import ABANDONED, Verdict
+from ..wire import Trailer
 
 
 class Result(NamedTuple):
+    """What a caller gets."""
+
     code: StatusCode
     response: Any = None
     error: BaseException | None = None  # What the caller catches. If None, one is made from the code.
     details: str = ""
     origin: Any = None  # The finished call that answers for the metadata.
-    ending: Ending | None = None  # For a caller who sent nothing.
+    verdict: Verdict | None = None  # For a caller who shared the work, and sent nothing.
     degraded: str | None = None
 
 
-def _left(code: StatusCode, outcome: Outcome, details: str) -> Result:
-    return Result(code, details=details, ending=Ending(code, outcome, count_is_unknown=True))
-
-
 # A consumer settles a promise with one of these to say that it has stopped waiting.
-CANCELLED = _left(StatusCode.CANCELLED, Outcome.CANCELLED, "Locally cancelled by application!")
-EXPIRED = _left(StatusCode.DEADLINE_EXCEEDED, Outcome.TIMEOUT, "Deadline Exceeded")
+CANCELLED = Result(
+    StatusCode.CANCELLED,
+    details="Locally cancelled by application!",
+    verdict=ABANDONED._replace(trailer=Trailer(sealed=True)),
+)
+EXPIRED = Result(StatusCode.DEADLINE_EXCEEDED, details="Deadline Exceeded")
 
 
 class Promise:

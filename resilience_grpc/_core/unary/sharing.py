@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Hashable
-from contextvars import Context, copy_context
 from functools import partial
 
+from ..classify import Reply, classify
 from ..client.call import ClientCall
-from ..context import RequestContext, current_request
 from ..scheduler import Scheduler
+from ..wire import Trailer
 from .groups import Group, Groups
 from .promise import EXPIRED, Promise, Result
+
+_UNKNOWN = Trailer(sealed=True)
 
 
 class SharedWork(Group):
@@ -32,8 +34,10 @@ def wait_in(
     def leave(result: Result) -> None:
         if timer is not None:
             timer.cancel()
-        assert result.ending is not None
-        call.adopt(result.ending)
+        # One that ran out of time leaves the work going, where nobody can count its attempts.
+        call.adopt(
+            result.code, result.verdict or classify(Reply(result.code), call.plan)._replace(trailer=_UNKNOWN)
+        )
         if groups.leave(group, waiter):
             group.over.settle(result)
 
@@ -45,10 +49,3 @@ def interrupt_with(cancel: Callable[[], object], call: ClientCall, scheduler: Sc
     call.interrupt = partial(scheduler.call_soon, cancel)
     if call.is_unwanted:
         scheduler.call_soon(cancel)
-
-
-def scope_under(request: RequestContext | None) -> Context:
-    """The current trace, with a request that no one caller can cut short."""
-    scope = copy_context()
-    scope.run(current_request.set, request)
-    return scope

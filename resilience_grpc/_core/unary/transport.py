@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from ..client.call import ClientCall
+from ..client.driver import Driver
 from ..scheduler import Scheduler
-from .promise import Promise, Result
+from .promise import EXPIRED, Promise, Result
 
+_Handle = TypeVar("_Handle")
 Guard = Callable[[], AbstractContextManager[object]]
 
 
@@ -37,3 +39,12 @@ class Responses(Protocol):
     def check(self, response: Any) -> None: ...
 
     def stub(self, written: dict[str, Any]) -> Any: ...
+
+
+def promise_of(driver: Driver[_Handle], result_of: Callable[[_Handle], Result]) -> Promise:
+    """Starts the driver. Settling the promise first ends the call."""
+    promise = Promise()
+    promise.when_settled(lambda result: driver.end_early(None, timed_out=result is EXPIRED))
+    driver.on_finished = lambda finished: promise.settle(result_of(finished))
+    driver.start()
+    return promise

@@ -74,7 +74,7 @@ class Handler:
         if world.has_library:
             plan, now = self._replica.process.serving(exchange.method), world.clock.time
             self._inbound = ServerCall(plan, exchange.metadata, now)
-            self._inbound.screen(now)
+            self._inbound.admission.screen(now)
             self._admit(None)
         else:
             self._queue()
@@ -84,12 +84,12 @@ class Handler:
         assert inbound is not None
         if self._is_over or awaited is not self._ticket:
             return
-        self._ticket = ticket = inbound.admit(clock.time)
+        self._ticket = ticket = inbound.admission.admit(clock.time)
         if ticket is not None:
             resume = partial(self._admit, ticket)
             clock.call_later(ticket.patience, resume)
             ticket.on_decided(partial(clock.call_soon, resume))
-        elif inbound.refusal is not None:
+        elif inbound.admission.refusal is not None:
             self._refuse(inbound)
         else:
             self._queue()

@@ -6,7 +6,8 @@ from typing import Any
 
 from grpc import StatusCode
 
-from ..._core.client.attempt import Attempt, Reply
+from ..._core.classify import Reply
+from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.client.driver import Driver
 from ..._core.plans.plans import ClientPlan
@@ -14,7 +15,7 @@ from ..._core.refusals import Refusal
 from ..._core.unary.key import Invocation
 from ..._core.unary.pipeline import UnaryPipeline
 from ..._core.unary.promise import Promise, Result
-from ..._core.unary.transport import Guard
+from ..._core.unary.transport import Guard, promise_of
 from ..._core.wire import with_header
 from .exchange import DEGRADED, OK, Exchange, Network, OnEnd, Pending
 
@@ -24,13 +25,14 @@ def call_with_policy(
 ) -> Pending:
     call = ClientCall(plan, timeout, network.clock.time)
     if not plan.is_indirect:
-        driver = _Driver(call, request, network, on_end)
+        driver = _Driver(call, request, network)
+        driver.on_finished = lambda finished: on_end(*_result_in(finished)[:2])
         driver.start()
         return driver
     if plan.fallback is not None and plan.fallback.handler is not None:
         plan.functions.fallbacks[plan.fallback.handler] = _fallback_handler
     transport = _Transport(request, network)
-    unary = UnaryPipeline(call, Invocation(request, None, None, None, transport), transport).start()
+    unary = UnaryPipeline(call, Invocation(request, transport, plan.method), transport).start()
     unary.when_settled(lambda result: on_end(result.code, DEGRADED if result.degraded else result.response))
     return unary
 
@@ -40,10 +42,9 @@ def _fallback_handler(request: int, error: BaseException | None) -> bytes:
 
 
 class _Driver(Driver[Exchange]):
-    def __init__(self, call: ClientCall, request: int, network: Network, on_end: OnEnd) -> None:
+    def __init__(self, call: ClientCall, request: int, network: Network) -> None:
         super().__init__(call, network.clock)
         self._request, self._network = request, network
-        self._on_end: OnEnd | None = on_end
 
     def _send(self, attempt: Attempt) -> Exchange:
         return Exchange(self.call.plan.method, self._request, with_header(None, attempt.header))
@@ -67,10 +68,12 @@ class _Driver(Driver[Exchange]):
         return exchange
 
     def _changed(self) -> None:
-        if self.outcome is not None and (on_end := self._on_end) is not None:
-            assert self.outcome.code is not None
-            self._on_end = None
-            on_end(self.outcome.code, self.outcome.response)
+        pass
+
+
+def _result_in(finished: Exchange) -> Result:
+    assert finished.code is not None
+    return Result(finished.code, finished.response)
 
 
 class _Transport:
@@ -83,13 +86,7 @@ class _Transport:
         self._request, self._network = request, network
 
     def send(self, call: ClientCall) -> Promise:
-        promise = Promise()
-        driver = _Driver(call, self._request, self._network, lambda *answer: promise.settle(Result(*answer)))
-        promise.when_settled(
-            lambda result: driver.end_early(None, timed_out=result.code is StatusCode.DEADLINE_EXCEEDED)
-        )
-        driver.start()
-        return promise
+        return promise_of(_Driver(call, self._request, self._network), _result_in)
 
     def run(self, function: Callable[[], Any], guard: Guard) -> Promise:
         promise = Promise()

@@ -1,0 +1,48 @@
+"""What a wrapped channel, an interceptor or a command knows of its `Resilience`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._core.plans.registry import Registry
+from .._core.plans.routes import Route
+from .._runtime.threads import Threads
+from .._runtime.workers import SerialQueue
+
+
+class Shape(NamedTuple):
+    streams_requests: bool
+    streams_responses: bool
+
+    @property
+    def name(self) -> str:
+        """That of the channel's method."""
+        return "_".join("stream" if streams else "unary" for streams in self)
+
+
+UNARY_UNARY = Shape(False, False)
+UNARY_STREAM = Shape(False, True)
+STREAM_UNARY = Shape(True, False)
+STREAM_STREAM = Shape(True, True)
+
+
+class Attachment:
+    def __init__(
+        self, registry: Registry, threads: Threads, target: str | None, is_trusted: bool = False
+    ) -> None:
+        self.registry = registry
+        self.threads = threads
+        self.target = target
+        self.is_trusted = is_trusted  # The user says that nothing beneath it adds a caller's identity.
+        self.is_closed = False
+        self.on_close: set[Callable[[], object]] = set()
+        # One at a time, as grpcio runs a channel's, but on a thread that no reply and no timer needs.
+        self.done_callbacks = SerialQueue(threads.run_on_worker)
+
+    def route(self, method: str | bytes, shape: Shape) -> Route:
+        path = method.decode(errors="replace") if isinstance(method, bytes) else method
+        return Route(path, shape is not UNARY_UNARY, self.target)
+
+    def close(self) -> None:
+        self.is_closed = True
+        for wake in self.on_close.copy():
+            wake()

@@ -1,0 +1,58 @@
+"""Everything that one attempt has taken."""
+
+import math
+from collections.abc import Callable
+
+from ..._mechanisms.breaker import OnChange
+from ..._mechanisms.dependency import Dependency
+from ..._mechanisms.latency_gauge import Sample
+from ..plans.plans import ClientPlan
+
+
+class Lease:
+    """It exists before it takes anything, and the mechanisms know it by identity.
+
+    So `end` gives back exactly what is held, however often it is called and wherever a call was interrupted.
+    """
+
+    generation: int | None = None  # The breaker's, if that let it through.
+    has_token = False  # From the rate limit, and not yet spent by sending.
+    waiting_since: float | None = None
+    concurrency = 0
+    _is_timed = False
+    _owns_permit = True
+
+    def __init__(self, plan: ClientPlan) -> None:
+        self.plan = plan
+
+    def start(self, now: float) -> None:
+        """The attempt is being sent."""
+        plan = self.plan
+        self.has_token = False
+        if plan.limiter is not None:
+            self.concurrency = plan.limiter.in_flight
+        if plan.slow_call != math.inf and plan.breaker is not None and self.generation is not None:
+            plan.breaker.time(self, self.generation, now + plan.slow_call)
+            self._is_timed = True
+
+    def settle_breaker(self, dependency: Dependency, now: float, on_change: OnChange) -> None:
+        if self.plan.breaker is not None:
+            self.plan.breaker.settle(self, self.generation, dependency, now, on_change, self._is_timed)
+            self.generation = None
+
+    def hand_over_permit(self) -> Callable[[float], None]:
+        """For work that cannot be stopped. Its permit is held until the result is called with the time."""
+        limiter, self._owns_permit = self.plan.limiter, False
+        return lambda now: None if limiter is None else limiter.release(self, now)
+
+    def end(
+        self, dependency: Dependency, now: float, on_change: OnChange, sample: Sample | None = None
+    ) -> None:
+        plan = self.plan
+        # The breaker comes first, so that whoever gets the permit sees what this attempt has shown.
+        self.settle_breaker(dependency, now, on_change)
+        if plan.limiter is not None and self._owns_permit:
+            plan.limiter.release(self, now, sample)
+        if self.has_token and plan.rate_limiter is not None:
+            self.has_token = False
+            plan.rate_limiter.give_back()

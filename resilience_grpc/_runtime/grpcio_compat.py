@@ -1,0 +1,266 @@
+"""Everything that we assume of grpcio's internals.
+
+Each assumption has a fallback that is safe if grpcio changes, and a test in test_grpcio_compat.py that then
+fails.
+"""
+
+import copy
+import importlib
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import partial
+from types import FrameType
+from typing import Any, NamedTuple
+
+import grpc
+
+from .._core.classify import Source
+
+Code = grpc.StatusCode
+
+
+def _private(module: str, name: str, fallback: Any) -> Any:
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError):
+        return fallback
+
+
+# Classes. Libraries, and grpcio itself, test for the concrete ones, so ours derive from them and override
+# every method. The fallbacks are the abstract ones.
+
+
+class _FailedCall(grpc.RpcError, grpc.Call, grpc.Future):  # type: ignore[misc, type-arg]
+    pass
+
+
+Rendezvous: Any = _private("grpc._channel", "_MultiThreadedRendezvous", _FailedCall)
+InactiveRpcError: Any = _private("grpc._channel", "_InactiveRpcError", _FailedCall)
+AioUnaryUnaryCall: Any = _private("grpc.aio._call", "UnaryUnaryCall", grpc.aio.UnaryUnaryCall)
+AioUnaryStreamCall: Any = _private("grpc.aio._call", "UnaryStreamCall", grpc.aio.UnaryStreamCall)
+AioStreamUnaryCall: Any = _private("grpc.aio._call", "StreamUnaryCall", grpc.aio.StreamUnaryCall)
+AioStreamStreamCall: Any = _private("grpc.aio._call", "StreamStreamCall", grpc.aio.StreamStreamCall)
+_RpcState = _private("grpc._channel", "_RPCState", None)
+_UnaryMultiCallable = _private("grpc._channel", "_UnaryUnaryMultiCallable", None)
+_PLAIN_CHANNELS = (_private("grpc._channel", "Channel", None), _private("grpc.aio._channel", "Channel", None))
+_INTERCEPTING_CHANNELS = {
+    ("grpc._interceptor", "_Channel"),
+    ("opentelemetry.instrumentation.grpc.grpcext._interceptor", "_InterceptorChannel"),
+}
+
+
+def state_of_ended_call(code: Code, details: str, headers: Any, trailers: Any) -> Any:
+    """The `_state` that some libraries read from a sync call."""
+    return _RpcState and _RpcState((), headers, trailers, code, details)
+
+
+def as_blocking_error(error: BaseException) -> BaseException:
+    """A blocking call raises another class of error than a future does."""
+    return InactiveRpcError(error._state) if type(error) is Rendezvous else error  # type: ignore[attr-defined]
+
+
+def debug_string_of(finished: Any) -> str | None:
+    """A sync call's own method waits for ever if the call was ended on this side."""
+    return getattr(getattr(finished, "_state", None), "debug_error_string", None)
+
+
+def has_finished_writing(aio_call: Any) -> bool:
+    return bool(getattr(aio_call, "_done_writing_flag", False))
+
+
+# Statuses. grpcio says who decided one only in its details, and a server may relay the same words from a call
+# of its own. So a match also needs its code, and no sign that a peer answered. The fallback is HANDLER.
+
+CANCELLED_DETAILS = "Locally cancelled by application!"
+CLOSED_DETAILS = "Channel closed!"
+# When an aio write fails because the server has ended the call, this is the call's status for a moment.
+PLACEHOLDER_DETAILS = "Internal error from Core"
+# Empty headers look just like a failure that has none, whose status follows within moments.
+EMPTY_HEADERS_GRACE = 0.025
+
+# Python's half of grpcio makes these up, and unlike a status from the wire they have no debug string.
+_FROM_PYTHON = {
+    (Code.INTERNAL, "Exception serializing request!"),
+    (Code.INTERNAL, "Exception raised while intercepting the RPC"),
+    (Code.UNKNOWN, "Exception iterating requests!"),
+}
+_OUR_SIDE = {
+    Code.UNAVAILABLE: re.compile("Getting metadata from plugin failed|Illegal metadata"),
+    Code.RESOURCE_EXHAUSTED: re.compile(
+        r"(.{,30}[:(] ?)?(\w+ message larger than max|received \w* ?metadata size)", re.I
+    ),
+    Code.INTERNAL: re.compile("Invalid metadata$"),
+    Code.CANCELLED: re.compile(CLOSED_DETAILS),
+}
+_NO_CONNECTION = re.compile(
+    "failed to connect to all addresses|connections to all backends failing|empty address list"
+    "|DNS resolution failed|errors resolving|name resolver"
+)
+_TRANSIENT_FAILURE = grpc.ChannelConnectivity.TRANSIENT_FAILURE.value[0]
+
+
+def source_of(code: Code, details: str | None, debug: str | None, has_metadata: bool, channel: Any) -> Source:
+    details = details or ""
+    if (code, details) in _FROM_PYTHON and not debug:
+        return Source.OUR_SIDE
+    if has_metadata:
+        return Source.HANDLER
+    if code in _OUR_SIDE and _OUR_SIDE[code].match(details):
+        return Source.OUR_SIDE
+    if code is Code.CANCELLED and details == "CANCELLED":
+        return Source.SERVER_QUEUE
+    # A server that had just relayed these words would still be connected.
+    if code is Code.UNAVAILABLE and _NO_CONNECTION.match(details) and _is_disconnected(channel):
+        return Source.NO_CONNECTION
+    return Source.HANDLER
+
+
+def _is_disconnected(channel: Any) -> bool:
+    try:
+        for _ in range(_DEEPEST):
+            if hasattr(channel, "check_connectivity_state"):
+                return bool(channel.check_connectivity_state(False) == _TRANSIENT_FAILURE)
+            channel = channel._channel
+    except (AttributeError, ValueError):
+        pass
+    return False
+
+
+_METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
+
+
+def may_reject_metadata(metadata: Any) -> bool:
+    """grpc.aio would tell that only to whoever awaits the attempt, and would never end it."""
+    for pair in metadata:
+        if len(pair) != 2 or not (isinstance(key := pair[0], str) and _METADATA_KEY.fullmatch(key)):
+            return True
+        value = pair[1]
+        is_text = isinstance(value, str) and value.isascii() and value.isprintable()
+        if not (isinstance(value, bytes) if key.endswith("-bin") else is_text):
+            return True
+    return False
+
+
+# Channels.
+
+_DEEPEST = 64
+
+
+def loop_of(aio_channel: Any) -> Any:
+    """The loop that a channel's calls run on. The fallback is None."""
+    return getattr(aio_channel, "_loop", None)
+
+
+def interceptors_on(channel: Any) -> list[object] | None:
+    """Those that a unary call passes, all the way down. None if any layer is of a kind that we do not
+    know.
+    """
+    found: list[object] = []
+    for _ in range(_DEEPEST):
+        kind, fields = type(channel), getattr(channel, "__dict__", {})
+        if "unary_unary" in fields:
+            return None  # Patched.
+        if kind in _PLAIN_CHANNELS:
+            own = fields.get(
+                "_unary_unary_interceptors", None if isinstance(channel, grpc.aio.Channel) else ()
+            )
+            return None if own is None else [*found, *own]
+        if (kind.__module__, kind.__name__) in _INTERCEPTING_CHANNELS:
+            found.append(fields.get("_interceptor"))
+            channel = fields.get("_channel")
+        elif kind.__module__.startswith("resilience_grpc."):
+            channel = fields.get("_inner")
+        else:
+            return None
+    return None
+
+
+def independent_future(multicallable: Any, run: Callable[[Callable[[], object]], object]) -> Any:
+    """A `future` whose reply is received by `run`, and not by the channel's one thread.
+
+    That thread also runs done-callbacks, which a blocking call must not wait for. The fallback is `future`.
+    """
+    if type(multicallable) is not _UnaryMultiCallable or not hasattr(multicallable, "_managed_call"):
+        return multicallable.future
+
+    def start_call(*arguments: Any) -> Any:
+        *settings, operations, handle_event, context, registered_handle = arguments
+        batches = tuple((batch, None) for batch in operations)
+        call = multicallable._channel.segregated_call(*settings, batches, context, registered_handle)
+        run(lambda: handle_event(call.next_event()))
+        return call
+
+    independent = copy.copy(multicallable)
+    independent._managed_call = start_call
+    return independent.future
+
+
+# Standard client interceptors. grpcio shows them nothing but a continuation, which holds the rest.
+
+
+class Continuation(NamedTuple):
+    channel: Any
+    interceptors: Sequence[object] | None  # Those further in. None if something there is unknown.
+    serializer: Any
+    deserializer: Any
+
+
+def is_for_future(continuation: Callable[..., Any]) -> bool:
+    """With the fallback, False, a future blocks and is still right."""
+    return ".future." in getattr(continuation, "__qualname__", "")
+
+
+def look_into(continuation: Callable[..., Any]) -> Continuation | None:
+    try:
+        held = _variables_of(continuation)
+        if "interceptors" not in held:
+            held = _variables_of(held["self"]._thunk)
+            held["interceptors"] = interceptors_on(held["self"]._channel)
+        return Continuation(
+            held["self"]._channel,
+            held["interceptors"],
+            held["request_serializer"],
+            held["response_deserializer"],
+        )
+    except (AttributeError, KeyError, ValueError):
+        return None
+
+
+def _variables_of(function: Any) -> dict[str, Any]:
+    arguments: tuple[Any, ...] = ()
+    if isinstance(function, partial):
+        function, arguments = function.func, function.args
+    if inspect.ismethod(function):
+        function, arguments = function.__func__, (function.__self__, *arguments)
+    code, cells = function.__code__, function.__closure__ or ()
+    enclosed = {name: cell.cell_contents for name, cell in zip(code.co_freevars, cells, strict=True)}
+    return enclosed | dict(zip(code.co_varnames, arguments, strict=False))
+
+
+# Servers.
+
+
+def context_of_rpc(submitted: Callable[..., Any]) -> Context | None:
+    """A sync server submits the `run` method of the context in which its interceptors ran.
+
+    With the fallback, None, a call is admitted by its worker thread, as under any other executor.
+    """
+    scope = getattr(submitted, "__self__", None)
+    return scope if isinstance(scope, Context) else None
+
+
+def is_outermost(interceptor: FrameType | None, is_aio: bool) -> bool:
+    """Whether the handler that this `intercept_service` returns goes straight to grpcio."""
+    caller = interceptor and interceptor.f_back
+    if caller is None:
+        return False
+    if is_aio:  # grpcio's own coroutines are compiled, and have no frames.
+        return not caller.f_code.co_flags & inspect.CO_COROUTINE
+    return caller.f_code.co_name == "_intercept_at" and caller.f_locals.get("index") == 0
+
+
+def quick_refusal(refuse: Callable[..., Any]) -> Any:
+    """A request-streaming handler runs without waiting for a message, whatever the method's shape."""
+    return grpc.stream_unary_rpc_method_handler(refuse)
