@@ -7,10 +7,10 @@ from importlib import import_module
 from importlib.metadata import version
 
 from .harness.bench import Options
+from .harness.report import title
 from .harness.runner import run_apart
 from .harness.runtimes import RUNTIMES
 from .peers import PEERS
-from .report import title
 
 SIDE_BY_SIDE = (
     "cost",
@@ -25,12 +25,9 @@ SIDE_BY_SIDE = (
     "amplification",
 )
 _RUN_ONCE = ("state", "imports")  # They measure what the two runtimes share.
-# These also run as `python -m benchmarks.<name>`, and have no quick form.
+# These also run as `python -m benchmarks.experiments.<name>`, and have no quick form.
 STANDALONE = ("hedging", "stream_memory", "policy_size", "limit_algorithms", "overload", "simulator")
-_MODULES = {
-    **{name: f"benchmarks.experiments.{name}" for name in SIDE_BY_SIDE},
-    **{name: f"benchmarks.{name}" for name in STANDALONE},
-}
+_MODULES = {name: f"benchmarks.experiments.{name}" for name in (*SIDE_BY_SIDE, *STANDALONE)}
 
 
 def _summary(name: str) -> str:
@@ -90,7 +87,7 @@ def main(argv: list[str] | None = None) -> None:
                 run_apart(module.measure, options, runtime, on_one_core=name != "throughput")
         elif name == "overload":
             for part, experiment in module.EXPERIMENTS.items():
-                title(f"overload: {part}", f"Alone: `python -m benchmarks.overload {part}`.")
+                title(f"overload: {part}", f"Alone: `python -m benchmarks.experiments.overload {part}`.")
                 experiment(runtimes)
         else:
             title(name, _summary(name))

@@ -1,1 +1,4 @@
-"""The side-by-side experiments. Each module has one coroutine, `measure(bench)`, which prints its tables."""
+"""One module for each experiment, which prints its own tables.
+
+A side-by-side experiment has one coroutine, `measure(bench)`. The others have a `main()`.
+"""

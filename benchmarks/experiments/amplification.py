@@ -2,11 +2,11 @@
 
 from ..harness.bench import Bench
 from ..harness.host import Host
+from ..harness.report import header, row, title
 from ..harness.services import Failing, Relay, take_failures
 from ..harness.targets import Target, print_targets
 from ..peers import OURS, OURS_WITH_SDK
 from ..peers.peer import ATTEMPTS, Call, Peer
-from ..report import header, row, title
 
 _LAYERS = 3
 _OUTAGE_REQUESTS = 100

@@ -5,12 +5,12 @@ from statistics import median
 
 from ..harness.bench import Bench, Timings
 from ..harness.paired import differences, estimate
+from ..harness.report import header, row, title
 from ..harness.services import Service
 from ..harness.targets import Target, print_targets
 from ..peers import OURS, OURS_WITH_SDK, PUSHBACK, PYRESILIENCE
 from ..peers.grpcio import BARE, CONTROL
 from ..peers.peer import Peer
-from ..report import header, row, title
 
 
 def differs_at_the_client(peer: Peer) -> bool:

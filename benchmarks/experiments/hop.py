@@ -1,11 +1,11 @@
 """CPU added to a middle service: its server side and its client side together."""
 
 from ..harness.bench import Bench
+from ..harness.report import title
 from ..harness.server_cost import compare_servers
 from ..harness.services import Relay, Service
 from ..peers.grpcio import BARE
 from ..peers.ours import OURS, policy
-from ..report import title
 
 
 async def measure(bench: Bench) -> None:

@@ -8,8 +8,8 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 from ..harness.bench import Bench
+from ..harness.report import title
 from ..harness.targets import Target, print_targets
-from ..report import title
 
 _ROOT = Path(__file__).parents[2]
 # grpcio itself imports grpc_tools wherever that is installed.

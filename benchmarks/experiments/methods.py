@@ -8,12 +8,12 @@ from resilience_grpc import Resilience
 
 from ..harness.bench import Batch, Bench
 from ..harness.paired import differences, estimate, ratios
+from ..harness.report import header, row, title
 from ..harness.services import Service, method_names
 from ..harness.targets import Target, print_targets
 from ..peers.grpcio import BARE
 from ..peers.ours import OURS, policy
 from ..peers.peer import Call, stub_method
-from ..report import header, row, title
 
 _COUNTS = (10, 100, 1_000, 10_000)
 _FLAT = 0.05  # Growth that still counts as flat, as a share of a bare call.

@@ -3,10 +3,10 @@
 from ..harness.bench import Batch, Bench
 from ..harness.null_channel import NULL_CHANNELS
 from ..harness.paired import differences, estimate
+from ..harness.report import header, row, title
 from ..harness.targets import print_targets
 from ..peers.grpcio import BARE, CONTROL
 from ..peers.peer import Link, Peer
-from ..report import header, row, title
 from .cost import cpu_targets
 
 

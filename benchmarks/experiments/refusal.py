@@ -4,12 +4,12 @@ from statistics import median
 
 from ..harness.bench import Bench
 from ..harness.paired import estimate, ratios
+from ..harness.report import header, row, title
 from ..harness.services import Failing, Service, take_failures
 from ..harness.targets import Target, print_targets
 from ..peers import OURS, OURS_WITH_SDK
 from ..peers.grpcio import BARE
 from ..peers.peer import BREAKER_CALLS, Peer
-from ..report import header, row, title
 
 _REFUSALS = (Exception,)  # Each peer has its own.
 

@@ -1,10 +1,10 @@
 """Server CPU added by propagation and adaptive shedding."""
 
 from ..harness.bench import Bench
+from ..harness.report import title
 from ..harness.server_cost import compare_servers
 from ..harness.services import Service
 from ..peers.ours import policy
-from ..report import title
 
 
 async def measure(bench: Bench) -> None:

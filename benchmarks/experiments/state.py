@@ -10,11 +10,11 @@ from pathlib import Path
 import resilience_grpc
 
 from ..harness.bench import Bench
+from ..harness.report import title
 from ..harness.services import Slow, method_names
 from ..harness.targets import Target, print_targets
 from ..peers.ours import policy
 from ..peers.peer import BUDGET_WINDOW, DEADLINE, LIMIT, Call, stub_method
-from ..report import title
 
 _METHODS, _CALLERS_EACH = 10, 2
 _MEDIAN_LATENCY = 0.02

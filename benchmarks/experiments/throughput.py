@@ -10,12 +10,12 @@ import grpc
 
 from ..harness.bench import Bench
 from ..harness.paired import estimate, ratios
+from ..harness.report import header, row, title
 from ..harness.services import Service
 from ..harness.targets import Target, print_targets
 from ..peers.grpcio import BARE, CONTROL
 from ..peers.ours import OURS, policy
 from ..peers.peer import Peer
-from ..report import header, row, title
 from .cost import differs_at_the_client
 
 # Callers, the calls that each makes in a round, and the effort: longer rounds need more time.

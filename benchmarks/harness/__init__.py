@@ -1,1 +1,1 @@
-"""What the side-by-side experiments share: servers, callers, rounds and statistics."""
+"""What the experiments share: servers, callers, rounds, statistics and tables."""

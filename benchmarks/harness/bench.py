@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from ..peers import PEERS
 from ..peers.peer import Call, Link, Peer, Sidecar
-from ..report import row
 from .host import Host, host_process
 from .paired import interleave
+from .report import row
 from .runtimes import RUNTIMES, Errors
 
 _Key = TypeVar("_Key", bound=Hashable)

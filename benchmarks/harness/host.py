@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from ..processes import server_process
+from .processes import server_process
 from .services import Service
 
 _T = TypeVar("_T")

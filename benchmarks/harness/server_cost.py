@@ -7,9 +7,9 @@ from typing import Any
 
 from ..peers.grpcio import BARE, CONTROL
 from ..peers.peer import DEADLINE, Call
-from ..report import header, row
 from .bench import Batch, Bench
 from .paired import differences, estimate, ratios
+from .report import header, row
 from .services import Service
 from .targets import Target, print_targets
 

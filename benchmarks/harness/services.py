@@ -14,7 +14,7 @@ import grpc
 from resilience_grpc import Resilience
 
 from ..peers.peer import Link, Peer
-from ..processes import METHOD, bind
+from .processes import METHOD, bind
 from .runtimes import RUNTIMES
 
 _WORKERS = 16

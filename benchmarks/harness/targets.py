@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..report import header, row
 from .paired import Estimate
+from .report import header, row
 
 
 class Target(NamedTuple):

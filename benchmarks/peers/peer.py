@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from resilience_grpc import Resilience
 
-from ..processes import METHOD
+from ..harness.processes import METHOD
 
 DEADLINE = 10.0
 ATTEMPTS = 4

@@ -10,10 +10,10 @@ import grpc
 
 from resilience_grpc import Resilience, cpu_bound_server_options
 
-from .limited_server import SHEDDING, Setup
-from .open_loop import Phase, Results, run
-from .processes import METHOD
-from .report import header, percentile, row
+from ..harness.limited_server import SHEDDING, Setup
+from ..harness.open_loop import Phase, Results, run
+from ..harness.processes import METHOD
+from ..harness.report import header, percentile, row
 
 RATE = 200  # The capacity of both servers, in calls a second.
 SMALL, LARGE = (3, 0.015), (50, 0.25)

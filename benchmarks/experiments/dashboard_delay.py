@@ -16,8 +16,8 @@ import grpc
 from resilience_grpc import Resilience
 from tests.admin.browser import CHROMIUM, chromium
 
-from .processes import METHOD, listen, server_process
-from .report import header, row
+from ..harness.processes import METHOD, listen, server_process
+from ..harness.report import header, row
 
 TRIPS = 20
 POLICY = "{version: 1, client: {defaults: {circuit_breaker: {consecutive_failures: 1, open_for: 1h}}}}"

@@ -11,7 +11,7 @@ from resilience_grpc._mechanisms.adaptive_limit import AdaptiveLimit
 from resilience_grpc._mechanisms.latency_gauge import Sample
 from tests.support.overload import Model, latency, served, share_served
 
-from .report import header, row
+from ..harness.report import header, row
 
 SERVERS = ((3, 0.015), (50, 0.25))
 SPREAD = 0.3

@@ -12,8 +12,8 @@ import grpc
 
 from resilience_grpc import Resilience
 
-from .processes import METHOD, listen, server_process
-from .report import header, percentile, row
+from ..harness.processes import METHOD, listen, server_process
+from ..harness.report import header, percentile, row
 
 MEDIAN = 0.010
 CALLS = 5000

@@ -14,7 +14,7 @@ from resilience_grpc import Resilience
 from resilience_grpc._authoring.findings import check_file
 from resilience_grpc._authoring.protos import read_services
 
-from .report import header, row
+from ..harness.report import header, row
 
 SMALL, LARGE = 500, 5000
 METHODS_IN_A_SERVICE = 50

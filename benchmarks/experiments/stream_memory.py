@@ -11,8 +11,8 @@ import grpc
 
 from resilience_grpc import Resilience
 
-from .processes import METHOD, listen, server_process
-from .report import header, row
+from ..harness.processes import METHOD, listen, server_process
+from ..harness.report import header, row
 
 MESSAGES = 100_000
 CHECKPOINTS = (10_000, 50_000, MESSAGES)

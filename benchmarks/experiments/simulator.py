@@ -15,14 +15,14 @@ from resilience_grpc._simulation.running.run import compare, simulate
 from resilience_grpc._simulation.scenario.loader import load_scenario
 from resilience_grpc._simulation.scenario.model import Scenario
 
+from ..harness.limited_server import WORKERS, Setup
+from ..harness.open_loop import Phase
+from ..harness.processes import METHOD
+from ..harness.report import header, row
 from . import overload
-from .limited_server import WORKERS, Setup
-from .open_loop import Phase
 from .overload import SMALL, STORM, ours, steady_phases
-from .processes import METHOD
-from .report import header, row
 
-STORM_FILE = Path(__file__).parents[1] / "examples" / "scenarios" / "retry-storm.yaml"
+STORM_FILE = Path(__file__).parents[2] / "examples" / "scenarios" / "retry-storm.yaml"
 SERVICE, METHOD_NAME = METHOD.strip("/").split("/")
 NO_POLICY = "version: 1"
 SEED = 1
