@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .collector import collector_paused
 from .contradictions import (
     bounds_contradictions,
     client_contradictions,
@@ -55,7 +54,6 @@ def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
     return policy
 
 
-@collector_paused()
 def load_sound_part(source: str | bytes, problems: Problems) -> tuple[Policy, set[KeyPath]]:
     """The policy less its mistakes, and the paths of those. Raises only if nothing can be read."""
     root = read_yaml(source, problems)

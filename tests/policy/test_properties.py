@@ -1,5 +1,3 @@
-import contextlib
-import gc
 import json
 
 import pytest
@@ -106,16 +104,3 @@ def test_a_duration_is_positive_and_finite_or_refused_by_name(text):
         assert 0 < values.duration(text) <= 365 * 86400
     except ValueError as error:
         assert repr(text) in str(error)
-
-
-@pytest.mark.parametrize("source", [SOUND, "["])
-@pytest.mark.parametrize("was_on", [True, False])
-def test_loading_leaves_the_collector_as_it_was(source, was_on):
-    try:
-        if not was_on:
-            gc.disable()
-        with contextlib.suppress(PolicyError):
-            load_text(source)
-        assert gc.isenabled() == was_on
-    finally:
-        gc.enable()
