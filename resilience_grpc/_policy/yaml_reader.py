@@ -4,8 +4,6 @@ Scalars stay text, and the schema gives them their type. YAML's own guesses woul
 `1:30` as 90 and a method named `On` as true.
 """
 
-import struct
-from collections import abc
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +16,6 @@ MAX_DEPTH = 32
 MAX_VALUES = 500_000
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_PLACE = struct.Struct("2I")
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _STANDARD_TAGS = frozenset(
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq", "merge")
@@ -36,42 +33,17 @@ class Plain(str):
     __slots__ = ()
 
 
-class _Places(abc.Mapping[str, Place]):
-    """Where a mapping's keys stand, or its values."""
-
-    __slots__ = ("_offset", "_packed")
-
-    def __init__(self, packed: dict[str, bytes], offset: int) -> None:
-        self._packed, self._offset = packed, offset
-
-    def __getitem__(self, key: str) -> Place:
-        return Place(*_PLACE.unpack_from(self._packed[key], self._offset))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._packed)
-
-    def __len__(self) -> int:
-        return len(self._packed)
-
-
 class Mapping(dict[str, Any]):
-    # Places are packed because, as objects, they are nearly half of what the collector walks in a policy.
-    __slots__ = ("_packed",)
+    __slots__ = ("key_places", "places")
 
     def __init__(self) -> None:
-        self._packed: dict[str, bytes] = {}
-
-    @property
-    def key_places(self) -> _Places:
-        return _Places(self._packed, 0)
-
-    @property
-    def places(self) -> _Places:
-        return _Places(self._packed, _PLACE.size)
+        self.key_places: dict[str, Place] = {}
+        self.places: dict[str, Place] = {}
 
     def put(self, key: str, value: Any, key_place: Place, place: Place) -> None:
         self[key] = value
-        self._packed[key] = _PLACE.pack(*key_place) + _PLACE.pack(*place)
+        self.key_places[key] = key_place
+        self.places[key] = place
 
 
 class Sequence(list[Any]):
