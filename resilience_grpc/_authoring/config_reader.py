@@ -4,6 +4,7 @@ Keys match as proto JSON has them or in any other case, and null is the same as 
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
@@ -11,6 +12,12 @@ from .._policy.problems import MAX_PROBLEMS, START_OF_FILE, Place, Problems, nea
 from .._policy.yaml_reader import MAX_BYTES
 
 _T = TypeVar("_T")
+
+_ATTRIBUTE = re.compile(r"\A\s*grpc_config\s*=", re.IGNORECASE)
+# A zone file and `dig` show a TXT record as quoted strings of up to 255 bytes, after its name and type.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_QUOTED_RECORD = re.compile(rf'^[^"\n;{{]*+((?="grpc_config=)(?:{_STRING}\s*+)++)', re.MULTILINE)
+_ESCAPE = re.compile(r"\\(?:([0-9]{3})|(.))")  # RFC 1035, section 5.1.
 
 
 class ConfigError(Exception):
@@ -29,6 +36,7 @@ class Remarks:
     def __init__(self, file: str) -> None:
         self._file = file
         self._mistakes: list[str] = []
+        self.not_understood: list[tuple[str, str]] = []
         self.notes: list[tuple[str, str]] = []  # Where, and what does not carry over as written.
 
     def mistake(self, path: str, message: str) -> None:
@@ -42,18 +50,25 @@ class Remarks:
             self.raise_if_mistaken()
         self.notes.append((path, message))
 
+    def fatal(self, path: str, message: str) -> ConfigError:
+        self.mistake(path, message)
+        return self._error()
+
     def raise_if_mistaken(self) -> None:
         if self._mistakes:
-            raise ConfigError("\n".join(self._mistakes))
+            raise self._error()
+
+    def _error(self) -> ConfigError:
+        return ConfigError("\n".join(dict.fromkeys(self._mistakes)))
 
 
 def read_json(data: bytes, file: str) -> Any:
-    """Numbers stay text, as they do in a policy."""
+    """The JSON that is the file, or the value of its DNS record. Numbers stay text, as in a policy."""
     problems = Problems(file)
     if len(data) > MAX_BYTES:
         raise problems.fatal(START_OF_FILE, f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
-        return json.loads(data, object_pairs_hook=_Object, parse_int=str, parse_float=str, parse_constant=str)
+        return _json_or_record(data, problems)
     except json.JSONDecodeError as error:
         raise problems.fatal(Place(error.lineno, error.colno), _syntax_error(error)) from None
     except UnicodeDecodeError as error:
@@ -61,6 +76,42 @@ def read_json(data: bytes, file: str) -> Any:
         raise problems.fatal(place, f"unreadable text ({error.reason}); save the file as UTF-8") from None
     except RecursionError:
         raise problems.fatal(START_OF_FILE, "nested too deeply to be a service config") from None
+
+
+def _parse(source: str | bytes) -> Any:
+    return json.loads(source, object_pairs_hook=_Object, parse_int=str, parse_float=str, parse_constant=str)
+
+
+def _json_or_record(data: bytes, problems: Problems) -> Any:
+    try:
+        written = _parse(data)
+    except json.JSONDecodeError as error:
+        if _ATTRIBUTE.match(error.doc):
+            return _record_value(error.doc)
+        records = list(_QUOTED_RECORD.finditer(error.doc))
+        if not records:
+            raise
+        place = Place(error.doc.count("\n", 0, records[-1].start()) + 1, 1)
+        if len(records) > 1:
+            raise problems.fatal(place, "there is more than one grpc_config record; keep one") from None
+        written = "".join(_unquote(string) for string in re.findall(_STRING, records[0][1]))
+    else:
+        place = START_OF_FILE
+        if not (isinstance(written, str) and _ATTRIBUTE.match(written)):  # One quoted string is also JSON.
+            return written
+    try:
+        return _record_value(written)
+    except json.JSONDecodeError as error:  # Its position is within the record, not the file.
+        raise problems.fatal(place, f"in the grpc_config record: {_syntax_error(error)}") from None
+
+
+def _record_value(record: str) -> Any:
+    # Blanked instead of cut, so that a syntax error keeps its line and column.
+    return _parse(_ATTRIBUTE.sub(lambda name: re.sub(r"[^\n]", " ", name[0]), record))
+
+
+def _unquote(string: str) -> str:
+    return _ESCAPE.sub(lambda escape: escape[2] or chr(int(escape[1])), string[1:-1])
 
 
 def _syntax_error(error: json.JSONDecodeError) -> str:
@@ -79,6 +130,10 @@ def _canonical(key: str) -> str:
     return key.strip().lower().replace("_", "").replace("-", "")
 
 
+def has_key(written: Any, key: str) -> bool:
+    return isinstance(written, dict) and _canonical(key) in map(_canonical, written)
+
+
 class Fields:
     """One JSON object."""
 
@@ -95,7 +150,7 @@ class Fields:
             if key is None:
                 self.has_unknown_keys = True
                 meant = nearest(spelling, known)
-                self.note(
+                self.not_understood(
                     f"{quote(spelling)} is unknown and left out" + (f" (is it {meant}?)." if meant else ".")
                 )
             elif key in self._values and self._values[key] != value:
@@ -108,6 +163,11 @@ class Fields:
 
     def note(self, message: str) -> None:
         self._remarks.note(self.path, message)
+
+    def not_understood(self, message: str) -> None:
+        """A note, which becomes a mistake if nothing else in the file carries over."""
+        self.note(message)
+        self._remarks.not_understood.append((self.path, message))
 
     def mistake(self, message: str) -> None:
         self._remarks.mistake(self.path, message)

@@ -17,7 +17,14 @@ _CHANNEL_OPTIONS = {
     "maxResponseMessageBytes": "grpc.max_receive_message_length",
 }
 METHOD_KEYS = ("name", "timeout", "waitForReady", "retryPolicy", "hedgingPolicy", *_CHANNEL_OPTIONS)
-_RETRY_KEYS = ("maxAttempts", "initialBackoff", "maxBackoff", "backoffMultiplier", "retryableStatusCodes")
+_RETRY_KEYS = (
+    "maxAttempts",
+    "initialBackoff",
+    "maxBackoff",
+    "backoffMultiplier",
+    "retryableStatusCodes",
+    "perAttemptRecvTimeout",
+)
 _HEDGE_KEYS = ("maxAttempts", "hedgingDelay", "nonFatalStatusCodes")
 
 _GRPC_MAX_ATTEMPTS = 5
@@ -39,7 +46,7 @@ def settings_of(entry: Fields) -> Settings:
     if retry and hedge:
         entry.mistake("it has both retryPolicy and hedgingPolicy; keep one")
     elif retry:
-        settings |= _retry(retry)
+        settings |= _retry(retry, timeout)
     elif hedge:
         settings |= _hedge(hedge, timeout)
     for key, option in _CHANNEL_OPTIONS.items():
@@ -48,13 +55,36 @@ def settings_of(entry: Fields) -> Settings:
     return settings
 
 
-def _retry(policy: Fields) -> Settings:
+def _retry(policy: Fields, timeout: float | None) -> Settings:
     codes = _codes(policy, "retryableStatusCodes")
-    if not codes:
+    attempt_timeout = _attempt_timeout(policy, timeout)
+    if not codes and not attempt_timeout:
         policy.note("it has no code to retry, so there is no retry.")
         return {}
     attempts, backoff = _attempts(policy), _backoff(policy)
-    return {"retry": {"max_attempts": attempts, "codes": codes, "backoff": backoff}} if attempts > 1 else {}
+    if attempts == 1:
+        if attempt_timeout:
+            policy.note("with one attempt, perAttemptRecvTimeout is left out. Use timeout to limit the call.")
+        return {}
+    retry = {"max_attempts": attempts, "codes": codes, "backoff": backoff}
+    if not attempt_timeout:
+        return {"retry": retry}
+    policy.note(
+        "attempt_timeout needs 'idempotent: true', which is set: check that it is true. By default grpcio "
+        "ignores perAttemptRecvTimeout, so these retries will be new traffic. attempt_timeout limits the "
+        "whole of an attempt, so take it off long streams."
+    )
+    return {"idempotent": True, "retry": retry | {"attempt_timeout": show_duration(attempt_timeout)}}
+
+
+def _attempt_timeout(policy: Fields, timeout: float | None) -> float | None:
+    seconds = policy.value("perAttemptRecvTimeout", _duration)
+    if seconds == 0:
+        policy.note("a perAttemptRecvTimeout of zero is taken as no limit.")
+    elif seconds and timeout and seconds >= timeout:
+        policy.note("perAttemptRecvTimeout is no shorter than the timeout, so it is left out.")
+        return None
+    return seconds
 
 
 def _backoff(policy: Fields) -> Settings:

@@ -16,6 +16,7 @@ from .._policy.loader import METHOD_NAME, SERVICE_NAME, read_file
 from .._policy.problems import quote
 from .._policy.schema import RetryBudget
 from .._policy.yaml_reader import MAX_BYTES
+from .config_choices import find_config
 from .config_reader import Fields, Remarks, read_json
 from .kinds import show_ratio
 from .method_config import METHOD_KEYS, Settings, settings_of
@@ -55,9 +56,9 @@ _Dumper.add_representer(_Off, lambda dumper, _: dumper.represent_scalar("tag:yam
 
 
 def import_file(path: str) -> str:
-    """Raises PolicyError if it is not JSON, and ConfigError if a value in it cannot be read."""
+    """Raises PolicyError if it is not JSON, and ConfigError if its meaning is unclear."""
     remarks = Remarks(path)
-    config = Fields(read_json(read_file(path), path), "", _TOP_KEYS, remarks)
+    config = find_config(read_json(read_file(path), path), _TOP_KEYS, remarks)
     entries, subjects = _entries(config, remarks)
     for key in _STAYS_WITH_THE_CHANNEL:
         if key in config:
@@ -72,6 +73,10 @@ def import_file(path: str) -> str:
     elif throttling:
         throttling.note("nothing is retried or hedged, so it is left out.")
     remarks.raise_if_mistaken()
+    if remarks.not_understood and not any(entries.values()):
+        for place, message in remarks.not_understood:
+            remarks.mistake(place, message)
+        raise remarks.fatal("", "nothing else in the file carries over, so the policy would be empty")
 
     client = {key: section for key, section in client.items() if section}
     document = {"version": 1, "client": client} if client else {"version": 1}
@@ -92,7 +97,7 @@ def _entries(config: Fields, remarks: Remarks) -> tuple[dict[_Name, Settings], d
     for entry in config.sections("methodConfig", METHOD_KEYS):
         names = [name for fields in entry.sections("name", ("service", "method")) if (name := _name(fields))]
         if not names:
-            entry.note("it names no method, so it is left out.")
+            entry.not_understood("it names no method, so it is left out.")
             continue
         settings = settings_of(entry)
         subjects[entry.path] = some_of([str(name) for name in dict.fromkeys(names)], most=1)
@@ -116,7 +121,7 @@ def _name(fields: Fields) -> _Name | None:
     if name == _EVERYTHING:
         return name
     if not (SERVICE_NAME.fullmatch(name.service) and (not name.method or METHOD_NAME.fullmatch(name.method))):
-        fields.note(
+        fields.not_understood(
             f"no call has the service {quote(name.service)} and method {quote(name.method)}: left out."
         )
         return None
@@ -152,6 +157,8 @@ def _replacing(own: Settings, inherited: Settings) -> Settings:
     }
     if inherited.get("wait_for_ready"):
         undone["wait_for_ready"] = False
+    if "retry" in own and "attempt_timeout" in inherited.get("retry", {}):
+        own = own | {"retry": own["retry"] | {"attempt_timeout": own["retry"].get("attempt_timeout", _OFF)}}
     return own | {key: value for key, value in undone.items() if key not in own}
 
 
@@ -180,7 +187,7 @@ def _comments(remarks: Remarks, subjects: dict[str, str]) -> Iterator[str]:
     if remarks.notes:
         yield "#"
     for path, note in remarks.notes:
-        subject = subjects.get(path.partition(".")[0])
+        subject = subjects.get(path) or subjects.get(path.rpartition(".")[0])
         where = f"{path} ({subject})" if subject and ".name[" not in path else path
         text = f"{where}: {note}" if where else f"Note: {note}"
         # The config's own text is already quoted. In ASCII it also survives any shell's redirection.

@@ -7,7 +7,9 @@ from .errors import FOUND_PROBLEMS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a service config, in JSON; the policy is printed")
+    parser.add_argument(
+        "file", metavar="FILE", help="a service config in JSON, or its DNS record; the policy is printed"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -25,6 +25,13 @@ CLEAN = json.dumps(
     indent=2,
 )
 
+CHOICE = {"serviceConfig": json.loads(CLEAN)}
+RECORD = f"grpc_config={json.dumps([CHOICE])}"
+
+
+def txt_strings(record, between=" "):
+    return between.join(json.dumps(record[at : at + 100]) for at in range(0, len(record), 100))
+
 
 @pytest.fixture
 def imported(run_in_folder):
@@ -62,6 +69,33 @@ def test_hedging_carries_over_and_nothing_throttles_unless_the_config_did(import
     assert "retry_budget is off" in comments and "idempotent" in comments
 
 
+@pytest.mark.parametrize(
+    ("change", "seconds", "comment"),
+    [
+        ({}, 0.5, "check that it is true"),
+        ({"retryableStatusCodes": []}, 0.5, "check that it is true"),
+        ({"perAttemptRecvTimeout": "0s"}, None, "taken as no limit"),
+        ({"perAttemptRecvTimeout": "3s"}, None, "no shorter than the timeout"),
+        ({"maxAttempts": 1}, None, "with one attempt"),
+    ],
+)
+def test_a_timeout_for_each_attempt_carries_over_where_it_can_act(imported, change, seconds, comment):
+    retry = RETRY | {"perAttemptRecvTimeout": "0.5s"} | change
+    policy, comments = imported({"name": [NAME], "timeout": "2s", "retryPolicy": retry})
+    method = of_method(policy)
+    assert (method.retry and method.retry.attempt_timeout) == seconds and comment in comments
+    assert bool(method.idempotent) == bool(seconds)
+
+
+def test_a_method_does_not_inherit_the_attempt_timeout_of_its_service(imported):
+    policy, _ = imported(
+        {"name": [{"service": "a.B"}], "retryPolicy": RETRY | {"perAttemptRecvTimeout": "1s"}},
+        {"name": [NAME], "retryPolicy": RETRY},
+    )
+    assert of_method(policy).retry.attempt_timeout is None
+    assert policy.client.level_for("a.B", "Other").settings.retry.attempt_timeout == 1
+
+
 _ENTRIES = st.builds(
     lambda plain, repeat: plain | repeat,
     st.fixed_dictionaries(
@@ -72,7 +106,13 @@ _ENTRIES = st.builds(
         },
     ),
     st.sampled_from(
-        [{}, {"retryPolicy": RETRY}, {"retryPolicy": RETRY | {"maxAttempts": 1}}, {"hedgingPolicy": HEDGE}]
+        [
+            {},
+            {"retryPolicy": RETRY},
+            {"retryPolicy": RETRY | {"maxAttempts": 1}},
+            {"retryPolicy": RETRY | {"perAttemptRecvTimeout": "1s"}},
+            {"hedgingPolicy": HEDGE},
+        ]
     ),
 )
 _NAMES = [{}, {"service": "a.B"}, NAME]
@@ -120,7 +160,7 @@ def test_a_retry_policy_that_bends_the_rules_gets_a_comment(imported, change, at
     ],
 )
 def test_an_odd_entry_gets_a_comment(imported, entries, timeout, comment):
-    policy, comments = imported(*entries)
+    policy, comments = imported(*entries, {"name": [{"service": "an.Other"}], "timeout": "1s"})
     assert of_method(policy).timeout == timeout and comment in comments
 
 
@@ -153,10 +193,83 @@ def test_a_config_as_people_save_it_gives_the_same_policy(run_in_folder, saved):
 
 
 @pytest.mark.parametrize(
+    "saved",
+    [
+        json.dumps(CHOICE),
+        json.dumps({"service_config": CHOICE["serviceConfig"]}),
+        json.dumps([CHOICE]),
+        RECORD,
+        f"\r\n{RECORD}\r\n".encode("utf-16"),
+        json.dumps(RECORD),
+        txt_strings(RECORD).replace("UNAVAILABLE", r"UN\065VAILABLE"),
+        f'; a zone\nshop TXT "v=spf1"\n_grpc_config.shop 60 IN TXT ( {txt_strings(RECORD, chr(10))} )\n',
+    ],
+    ids=["wrapped", "snake_case", "choices", "record", "utf-16", "one string", "dig", "zone file"],
+)
+def test_a_wrapped_config_gives_the_same_policy_as_a_bare_one(run_in_folder, saved):
+    bare, wrapped = (run_in_folder("import c.json", {"c.json": each}).out for each in (CLEAN, saved))
+    assert load_text(wrapped).written == load_text(bare).written
+
+
+@pytest.mark.parametrize(
+    ("criteria", "taken", "grpcio_differs"),
+    [
+        ({}, 0, False),
+        ({"clientLanguage": [], "clientHostname": [], "percentage": 100}, 0, False),
+        ({"clientLanguage": ["go", "Python"]}, 0, True),
+        ({"clientLanguage": ["c++", "python"]}, 0, False),
+        ({"clientLanguage": ["go"]}, 1, False),
+        ({"clientLanguage": ["c++"]}, 1, True),
+        ({"clientHostname": ["canary"]}, 1, False),
+        ({"percentage": 99}, 1, False),
+        ({"percentage": 0}, 1, False),
+    ],
+)
+def test_the_first_choice_for_every_python_client_is_taken(run_in_folder, criteria, taken, grpcio_differs):
+    configs = [{"methodConfig": [{"name": [NAME], "timeout": timeout}]} for timeout in ("1s", "2s")]
+    choices = [criteria | {"serviceConfig": configs[0]}, {"serviceConfig": configs[1]}]
+    out = run_in_folder("import c.txt", {"c.txt": f"grpc_config={json.dumps(choices)}"}).out
+    assert of_method(load_text(out)).timeout == [1, 2][taken]
+    assert f"[{taken}]: of 2 choices" in out
+    assert ("[0]: this choice is only for" in out) == (taken == 1)
+    assert ("grpcio looks for" in out) == grpcio_differs
+
+
+def test_a_comment_names_the_method_in_a_wrapped_config(run_in_folder):
+    out = run_in_folder("import c.txt", {"c.txt": RECORD.replace('"maxAttempts": 4', '"maxAttempts": 9')}).out
+    assert "[0].serviceConfig.methodConfig[0].retryPolicy (a.B/C): maxAttempts is 9" in out
+
+
+@pytest.mark.parametrize(
+    "saved", ["{}", 'grpc_config=[{"serviceConfig": {"loadBalancingPolicy": "grpclb"}}]']
+)
+def test_a_config_with_nothing_for_a_policy_gives_an_empty_one(run_in_folder, saved):
+    status, out, _ = run_in_folder("import c.json", {"c.json": saved})
+    assert status == 0 and out.endswith("\nversion: 1\n")
+
+
+@pytest.mark.parametrize(
     ("saved", "cause"),
     [
         ("", "empty"),
-        ("[]", "expected an object, not a list"),
+        ("[]", "the list is empty"),
+        ("7", "expected an object"),
+        ('{"name": "a-package"}', "the policy would be empty"),
+        (CLEAN.replace("methodConfig", "methodConfigs"), "(is it methodConfig?)"),
+        (json.dumps({"grpc": CHOICE, "loadBalancingPolicy": "grpclb"}), "'grpc' is unknown"),
+        (json.dumps({"methodConfig": [{"name": [NAME], "timeOutt": "1s"}]}), "(is it timeout?)"),
+        (json.dumps({"methodConfig": [{"timeout": "1s"}]}), "names no method"),
+        (CLEAN.replace('"a.B"', '"/a.B/"'), "no call has the service"),
+        (json.dumps(CHOICE | {"methodConfig": []}), "both inside and outside"),
+        ('{"serviceConfig": null}', "serviceConfig is missing"),
+        (json.dumps({"serviceConfig": CLEAN}), "serviceConfig: expected an object"),
+        (json.dumps([CHOICE | {"clientLanguage": ["go"]}]), "[0] is only for clients in 'go'"),
+        (json.dumps([CHOICE | {"clientLanguage": [["go"]]}]), "expected a name"),
+        (json.dumps([CHOICE | {"percentage": 101}, CHOICE]), "[0].percentage"),
+        (json.dumps([CHOICE | {"language": ["go"]}]), "[0]: a choice may have only"),
+        ("\ngrpc_config=[?]", "c.json:2:14: invalid JSON"),
+        ("\n" + txt_strings(RECORD[:-1]), "c.json:2:1: in the grpc_config record"),
+        (f"a TXT {txt_strings(RECORD)}\nb TXT {txt_strings(RECORD)}", "more than one grpc_config"),
         ("{\n // why\n}", "c.json:2:2: invalid JSON: comments"),
         ('{"methodConfig": [],}', "comma"),
         ('{"caf\xe9": 1}'.encode("cp1252"), "save the file as UTF-8"),
