@@ -3,8 +3,7 @@ from functools import partial
 
 import pytest
 
-from resilience_grpc._admin.client import AdminClient
-from tests.admin.support import Application
+from tests.support.admin import AdminClient, Application
 
 
 @pytest.fixture

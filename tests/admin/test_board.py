@@ -1,9 +1,7 @@
 import pytest
 
-from resilience_grpc._dashboard.board import HISTORY_POINTS, MAX_CARDS, SINKS_AFTER, Board
-from resilience_grpc._dashboard.sources import Sighting
-from resilience_grpc._telemetry.snapshot import BreakerSnapshot, BudgetSnapshot, LimitSnapshot
-from tests.admin.support import method, reading
+from tests.support.dashboard import HISTORY_POINTS, MAX_CARDS, SINKS_AFTER, Board, Sighting
+from tests.support.readings import BreakerSnapshot, BudgetSnapshot, LimitSnapshot, method, reading
 
 
 def breaker(state, held_by=None):

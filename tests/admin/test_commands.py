@@ -10,10 +10,10 @@ import grpc
 import pytest
 from cryptography import x509
 
-from resilience_grpc._cli.main import main
-from resilience_grpc._policy.loader import load_text
-from tests.admin.support import BREAKER, METHOD
+from tests.support.admin import BREAKER, METHOD
 from tests.support.certificates import self_signed
+from tests.support.cli import main
+from tests.support.policies import load_text
 from tests.support.servers import PATIENCE, Script, eventually
 
 

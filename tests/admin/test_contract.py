@@ -8,12 +8,17 @@ import pytest
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-from resilience_grpc._admin import decoding, messages
-from resilience_grpc._admin.encoding import MAX_TEXT, encode_methods, encode_process
-from resilience_grpc._admin.errors import AdminError
-from resilience_grpc._mechanisms.histogram import BINS, bin_of
-from resilience_grpc._telemetry.snapshot import BreakerSnapshot, BudgetSnapshot, Counts, LimitSnapshot
-from tests.admin.support import method, reading
+from tests.support.admin import MAX_TEXT, AdminError, decoding, encode_methods, encode_process, messages
+from tests.support.readings import (
+    BINS,
+    BreakerSnapshot,
+    BudgetSnapshot,
+    Counts,
+    LimitSnapshot,
+    bin_of,
+    method,
+    reading,
+)
 
 PROTOS = Path(__file__).parents[2] / "protos"
 LIMIT = LimitSnapshot(name="s.S", limit=40, in_flight=3, waiting=2, is_adaptive=True)

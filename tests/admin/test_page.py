@@ -3,9 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from resilience_grpc._core.plans.routes import Route
 from tests.admin.browser import CHROMIUM, chromium
-from tests.admin.support import METHOD, running_dashboard
+from tests.support.admin import METHOD
+from tests.support.dashboard import running_dashboard
+from tests.support.plans import Route, registry_of
 from tests.support.servers import PATIENCE, Act, Script
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
@@ -66,7 +67,7 @@ def test_a_process_shows_its_troubles_and_its_names_stay_text(page, rig):
     client = rig.client("sync", rig.server("sync", script, resilience))
     client.start()
     script.held()
-    registry = resilience._registry
+    registry = registry_of(resilience)
     registry.client_plan(Route(f"/{HOSTILE}/{HOSTILE}", False, HOSTILE))
     registry.reload_failed(HOSTILE)
     admin = resilience.serve_admin()

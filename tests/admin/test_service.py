@@ -8,11 +8,8 @@ import grpc
 import pytest
 
 from resilience_grpc import Rejected
-from resilience_grpc._admin import messages
-from resilience_grpc._admin.errors import AdminError
-from resilience_grpc._admin.feed import MAX_WATCHERS, SHORTEST_INTERVAL
-from resilience_grpc._core.plans.routes import Route
-from tests.admin.support import METHOD, first
+from tests.support.admin import MAX_WATCHERS, METHOD, SHORTEST_INTERVAL, AdminError, first, messages
+from tests.support.plans import Route
 from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
 
 

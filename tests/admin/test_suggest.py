@@ -1,11 +1,8 @@
 import pytest
 
-from resilience_grpc._admin.errors import AdminError
-from resilience_grpc._admin.measuring import add_windows
-from resilience_grpc._admin.suggestions import suggest_policy
-from resilience_grpc._mechanisms.statistics import Outcome, Statistics, Totals
-from resilience_grpc._policy.loader import load_text
-from tests.admin.support import method, reading
+from tests.support.admin import AdminError, add_windows, suggest_policy
+from tests.support.policies import load_text
+from tests.support.readings import Outcome, Statistics, Totals, method, reading
 
 CALLS_A_SECOND = 8
 

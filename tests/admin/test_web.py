@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.admin.support import running_dashboard
+from tests.support.dashboard import running_dashboard
 from tests.support.servers import PATIENCE, eventually
 
 

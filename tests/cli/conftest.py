@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 import pytest
 
-from resilience_grpc._cli.main import main
+from tests.support.cli import main
 
 
 class Run(NamedTuple):

@@ -204,7 +204,7 @@ def test_only_compiling_protos_needs_the_tools_extra(tmp_path):
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["grpc_tools", "matplotlib", "rich", "starlette", "uvicorn"]))
-from resilience_grpc._cli.main import main
+from tests.support.cli import main
 assert not any("_authoring" in name for name in sys.modules)
 policy, config = "policies/starter.yaml", sys.argv[1]
 commands = [["check", policy], ["explain", policy], ["schema"], ["import", config]]

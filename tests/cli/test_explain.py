@@ -3,9 +3,8 @@ import re
 
 import pytest
 
-from resilience_grpc._authoring.effective import level_values
-from resilience_grpc._core.plans.routes import Route
-from resilience_grpc._core.refusals import Reason
+from tests.support.authoring import level_values
+from tests.support.plans import Reason, Route
 from tests.support.virtual import Node
 
 POLICY = r"""version: 1

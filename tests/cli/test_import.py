@@ -7,9 +7,8 @@ from grpc import StatusCode
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from resilience_grpc._authoring.service_config import MAX_NAMES
-from resilience_grpc._policy.loader import load_text
-from resilience_grpc._policy.yaml_reader import MAX_BYTES
+from tests.support.authoring import MAX_NAMES
+from tests.support.policies import MAX_BYTES, load_text
 
 RETRY = {
     "maxAttempts": 4,

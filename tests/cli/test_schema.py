@@ -7,10 +7,8 @@ import yaml
 from jsonschema import Draft7Validator
 
 from resilience_grpc import PolicyError
-from resilience_grpc._authoring.json_schema import policy_schema
-from resilience_grpc._authoring.keys import REQUIRED, UNSET, Group, keys_of
-from resilience_grpc._policy.loader import load_text
-from resilience_grpc._policy.schema import ClientSettings
+from tests.support.authoring import REQUIRED, UNSET, Group, keys_of, policy_schema
+from tests.support.policies import ClientSettings, load_text
 
 ROOT = Path(__file__).parents[2]
 VALIDATOR = Draft7Validator(policy_schema())

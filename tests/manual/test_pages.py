@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from resilience_grpc import Resilience
-from resilience_grpc._authoring.reference import REGENERATE, policy_reference
+from tests.support.authoring import REGENERATE, policy_reference
+from tests.support.plans import registry_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,7 +18,7 @@ POLICIES = [
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_policy_in_the_docs_loads(policy):
-    assert Resilience.from_yaml(policy)._registry.policy.file.version == 1
+    assert registry_of(Resilience.from_yaml(policy)).policy.file.version == 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

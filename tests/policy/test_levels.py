@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 from grpc import StatusCode
 
-from resilience_grpc._core import registry
-from resilience_grpc._core.plans.routes import Route
-from resilience_grpc._policy.loader import load_file, load_text
+from tests.support.plans import Route, limit_plans
+from tests.support.policies import load_file, load_text
 from tests.support.virtual import Node
 
 POLICY = """
@@ -85,7 +84,7 @@ def test_targets_share_nothing(plan):
 
 
 def test_the_table_of_plans_is_bounded(monkeypatch):
-    monkeypatch.setattr(registry, "MAX_PLANS", 10)
+    limit_plans(monkeypatch, 10)
     plans = Node("client: {defaults: {circuit_breaker: {}}}").registry
     for number in range(50):
         plans.client_plan(Route(f"/a.B/M{number}", False))

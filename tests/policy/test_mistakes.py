@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from resilience_grpc import PolicyError, Resilience
-from resilience_grpc._policy.yaml_reader import MAX_BYTES
+from tests.support.policies import MAX_BYTES
 
 
 def mistakes(text):

@@ -5,10 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resilience_grpc import PolicyError
-from resilience_grpc._policy import values
-from resilience_grpc._policy.loader import load_text
-from resilience_grpc._policy.schema import PolicyFile
-from resilience_grpc._policy.validation import fields_of
+from tests.support.policies import PolicyFile, fields_of, load_text, values
 
 SOUND = """version: 1
 x-quick: &quick {timeout: 1s, idempotent: true}

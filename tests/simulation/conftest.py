@@ -1,6 +1,6 @@
 import pytest
 
-from resilience_grpc._simulation.scenario.loader import load_scenario
+from tests.support.simulation import load_scenario
 
 
 @pytest.fixture

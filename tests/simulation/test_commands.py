@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from resilience_grpc._cli import simulate
-from resilience_grpc._cli.main import main
 from tests.simulation.scenarios import EXAMPLES, chain, every_call, pair, single
+from tests.support.cli import main, show_progress_at_once
 
 SHORT = single(fault="start: 1s, duration: 1s, replicas: 0", duration="4s")
 
@@ -66,7 +65,7 @@ def test_the_runs_are_side_by_side(command, write):
 
 
 def test_json_has_a_value_for_each_second_and_progress_stays_out_of_it(command, write, monkeypatch):
-    monkeypatch.setattr(simulate, "_QUIET_SECONDS", 0)
+    show_progress_at_once(monkeypatch)
     _, out, err = command("simulate", write(SHORT), "--json", "--seed", 7)
     data = json.loads(out, parse_constant=pytest.fail)
     assert data["seed"] == 7

@@ -3,11 +3,8 @@ import re
 import pytest
 
 from resilience_grpc import PolicyError
-from resilience_grpc._simulation.planning.plan import make_plan
-from resilience_grpc._simulation.planning.report import as_text
-from resilience_grpc._simulation.scenario import schema
-from resilience_grpc._simulation.scenario.loader import load_scenario
 from tests.simulation.scenarios import ROOT, chain, every_call, pair, single
+from tests.support.simulation import as_text, load_scenario, make_plan, schema
 
 PAGE = (ROOT / "docs" / "scenarios.md").read_text(encoding="utf-8")
 

@@ -7,12 +7,8 @@ import shutil
 import pytest
 from pytest import approx
 
-from resilience_grpc._simulation.planning.availability import MONTH, YEAR
-from resilience_grpc._simulation.planning.plan import make_plan
-from resilience_grpc._simulation.planning.resources import Kind, Resource
-from resilience_grpc._simulation.running.run import compare
-from resilience_grpc._simulation.scenario.loader import load_scenario
 from tests.simulation.scenarios import EXAMPLES, single
+from tests.support.simulation import MONTH, YEAR, Kind, Resource, compare, load_scenario, make_plan
 
 THREADS = Resource("shop.Checkout", Kind.THREADS)
 

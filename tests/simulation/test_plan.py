@@ -3,10 +3,8 @@ import math
 import pytest
 from pytest import approx
 
-from resilience_grpc._simulation.planning.plan import make_plan
-from resilience_grpc._simulation.planning.report import as_text, percentage
-from resilience_grpc._simulation.planning.resources import Kind, Resource
 from tests.simulation.scenarios import calls_to, chain, every_call, pair, single
+from tests.support.simulation import Kind, Resource, as_text, make_plan, percentage
 
 SECOND = every_call("timeout: 1s")
 TWO_CALLS = """

@@ -1,11 +1,8 @@
 import pytest
 from pytest import approx
 
-from resilience_grpc._simulation.running import world
-from resilience_grpc._simulation.running.limits import TooLarge
-from resilience_grpc._simulation.running.report import as_data
-from resilience_grpc._simulation.running.run import compare, simulate
 from tests.simulation.scenarios import calls_to, chain, every_call, pair, single
+from tests.support.simulation import TooLarge, as_data, compare, mechanisms_of, simulate, world
 
 NO_BUDGET = "retry: {max_attempts: 4}, retry_budget: off"
 EVERYTHING = """
@@ -75,7 +72,7 @@ def test_every_permit_is_back_and_every_handler_has_ended(load, threads, monkeyp
     for each in worlds:
         each.clock.run()
         assert each.handlers == 0
-    mechanisms = [each for process in worlds[1]._processes for each in process.registry.mechanisms().values()]
+    mechanisms = mechanisms_of(worlds[1])
     assert {(each.in_flight, each.waiting) for each in mechanisms if hasattr(each, "in_flight")} == {(0, 0)}
 
 

@@ -1,0 +1,57 @@
+"""Snapshots, statistics and readings of a process, made to order."""
+
+from resilience_grpc._admin.reading import Reading
+from resilience_grpc._mechanisms.histogram import BINS, Histogram, bin_of
+from resilience_grpc._mechanisms.statistics import Outcome, Statistics, Totals
+from resilience_grpc._telemetry.snapshot import (
+    BreakerSnapshot,
+    BudgetSnapshot,
+    Counts,
+    LimitSnapshot,
+    MethodSnapshot,
+    Snapshot,
+)
+
+__all__ = [
+    "BINS",
+    "BreakerSnapshot",
+    "BudgetSnapshot",
+    "Counts",
+    "LimitSnapshot",
+    "Outcome",
+    "Statistics",
+    "Totals",
+    "bin_of",
+    "histogram",
+    "method",
+    "reading",
+]
+
+
+def histogram(calls_by_seconds):
+    bins = {bin_of(seconds): calls for seconds, calls in calls_by_seconds.items()}
+    return Histogram(bins, sum(seconds * calls for seconds, calls in calls_by_seconds.items()))
+
+
+def method(name="shop.Stock/Get", latency=None, counts=None, **fields):
+    latency = histogram(latency or {})
+    defaults = {"side": "client", "target": None, "is_streaming": False, "is_observed": False}
+    return MethodSnapshot(
+        method=name,
+        counts=Counts(**counts or {"success": latency.count}),
+        latency=latency,
+        **defaults | {"window_seconds": 10.0} | fields,
+    )
+
+
+def reading(*methods, process="a", at=100.0, took=0.0, **fields):
+    defaults = {"load_shedding": None, "reloads": 0, "failed_reloads": 0, "policy_error": None}
+    return Reading(
+        process_id=process,
+        host="host",
+        pid=7,
+        started_at=at,
+        finished_at=at + took,
+        interval=0.5,
+        snapshot=Snapshot(methods=methods, **defaults | fields),
+    )
