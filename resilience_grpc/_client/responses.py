@@ -3,8 +3,8 @@
 from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
-from google.protobuf.message import Message
 
+from .._policy.protobufs import protobuf_in
 from .._policy.stubs import fill_stub, plain_data
 
 # Standard interceptors are not shown the deserialiser.
@@ -18,7 +18,8 @@ class MethodResponses:
 
     def check(self, response: Any) -> None:
         empty = self._empty()
-        if response is None or (isinstance(empty, Message | bytes) and not isinstance(response, type(empty))):
+        is_known = isinstance(empty, bytes) or protobuf_in(empty) is not None
+        if response is None or (is_known and not isinstance(response, type(empty))):
             expected = "a response" if empty is None else type(empty).__name__
             raise TypeError(f"expected {expected}, not {type(response).__name__}")
 
@@ -28,8 +29,9 @@ class MethodResponses:
 
     def stub(self, written: dict[str, Any]) -> Any:
         empty = self._empty()
-        if isinstance(empty, Message):
-            return fill_stub(empty, written)
+        if (message := protobuf_in(empty)) is not None:
+            fill_stub(message, written)
+            return empty
         if written or empty is None:
             raise TypeError("the method is not known to return a protobuf message")
         return empty
