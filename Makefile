@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+CLIENTS_VENV := .venv-clients
 
-.PHONY: demo dashboard test lint bench soak clean
+.PHONY: demo dashboard test test-clients lint bench soak clean
 
 demo: $(VENV)/example.installed
 	@$(BIN)/python -m examples.bookstore.demo
@@ -19,6 +20,11 @@ soak: $(VENV)/example.installed
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest --numprocesses 2
 
+# In an environment of its own, because these clients bound the versions of grpcio and protobuf.
+test-clients:
+	@$(MAKE) --silent VENV=$(CLIENTS_VENV) $(CLIENTS_VENV)/clients.installed
+	$(CLIENTS_VENV)/bin/python -m pytest tests/clients
+
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -26,7 +32,7 @@ lint: $(VENV)/lint.installed
 	$(BIN)/lint-imports
 
 clean:
-	rm -rf $(VENV)
+	rm -rf $(VENV) $(CLIENTS_VENV)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

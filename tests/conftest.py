@@ -7,6 +7,9 @@ from hypothesis import settings
 
 from tests.support.rig import Rig
 
+# These need an environment of their own, which `make test-clients` gives them.
+collect_ignore = ["clients"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
