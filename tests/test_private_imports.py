@@ -11,7 +11,6 @@ PACKAGE = "resilience_grpc"
 PRIVATE_MODULE = re.compile(rf"\b{PACKAGE}(?:\.\w+)*?\._(?!_)\w+")
 
 EXEMPT = {"support"}
-EXEMPT |= {"core", "transport"}
 
 
 def private_modules(source):

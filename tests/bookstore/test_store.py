@@ -55,7 +55,7 @@ def test_a_repeated_order_is_charged_once(store):
 def test_no_layer_repeats_a_failed_charge(store):
     store.services["payment"].take_down()
 
-    assert store.shopper.place_order().code is grpc.StatusCode.ABORTED
+    assert store.shopper.place_order().code is grpc.StatusCode.UNAVAILABLE
     assert store.services["payment"].counts().calls == 1
 
 

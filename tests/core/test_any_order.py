@@ -5,13 +5,19 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._mechanisms.breaker import Breaker, State
-from resilience_grpc._mechanisms.budget import Budget
-from resilience_grpc._mechanisms.dependency import Dependency
-from resilience_grpc._mechanisms.health import Health
-from resilience_grpc._mechanisms.shedder import Shedder
-from resilience_grpc._policy.schema import CircuitBreaker, HealthCheck, LoadShedding, RetryBudget
-from resilience_grpc._policy.values import Priority
+from tests.support.core import (
+    Breaker,
+    Budget,
+    CircuitBreaker,
+    Dependency,
+    Health,
+    HealthCheck,
+    LoadShedding,
+    Priority,
+    RetryBudget,
+    Shedder,
+    State,
+)
 
 PAUSES = st.sampled_from([0, 0, 0.01, 0.3, 2, 7])
 LEGAL = {

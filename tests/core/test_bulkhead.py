@@ -2,7 +2,7 @@ from grpc import StatusCode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._core.plans.routes import Route
+from tests.support.plans import Route
 from tests.support.virtual import METHOD, Node, answering, client, hanging
 
 OK = StatusCode.OK

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 from grpc import StatusCode
 
-from resilience_grpc._policy.loader import load_text
+from tests.support.policies import load_text
 from tests.support.virtual import Clock, Node
 
 OK, UNAVAILABLE = StatusCode.OK, StatusCode.UNAVAILABLE

@@ -7,13 +7,19 @@ from grpc import StatusCode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._core.classify import Reply, classify
-from resilience_grpc._core.client.attempt import Attempt
-from resilience_grpc._core.client.call import ClientCall
-from resilience_grpc._core.client.fast_path import begin_fast, leave_fast_path, succeed_fast
-from resilience_grpc._core.plans.plans import FAST_FIELDS, ClientPlan
-from resilience_grpc._core.plans.routes import Route
-from resilience_grpc._telemetry.snapshot import take_snapshot
+from tests.support.core import (
+    FAST_FIELDS,
+    Attempt,
+    ClientCall,
+    ClientPlan,
+    Reply,
+    begin_fast,
+    classify,
+    leave_fast_path,
+    succeed_fast,
+    take_snapshot,
+)
+from tests.support.plans import Route
 from tests.support.virtual import METHOD, client
 
 SETTINGS = (

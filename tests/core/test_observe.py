@@ -1,7 +1,7 @@
 import pytest
 from grpc import StatusCode
 
-from resilience_grpc._policy.loader import load_text
+from tests.support.policies import load_text
 from tests.support.virtual import Node, answering, client, hanging
 
 CLIENT_CASES = {

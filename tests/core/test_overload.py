@@ -26,7 +26,7 @@ def test_a_server_that_starts_overloaded_serves_its_capacity_and_refuses_the_res
     rate, jobs = goodput(model, load, 10)
     assert rate >= 0.95 * CAPACITY
     assert latency(served(jobs), 0.99) <= 5 * work
-    assert latency([job for job in jobs if job.finished == "refused"], 0.5) == 0
+    assert latency([job for job in jobs if job.outcome == "refused"], 0.5) == 0
 
 
 @both_runtimes
@@ -37,7 +37,7 @@ def test_once_callers_time_out_the_rest_are_refused_without_waiting_for_the_limi
     model.offer(75, 1.5)
     jobs = model.offer(75, 1)
     model.clock.run(1)
-    assert latency([job for job in jobs if job.finished != "served"], 0.75) < 0.05
+    assert latency([job for job in jobs if job.outcome != "served"], 0.75) < 0.05
 
 
 def test_without_shedding_the_same_server_serves_nothing():
@@ -198,7 +198,7 @@ def test_work_whose_deadline_has_gone_in_the_queue_is_not_started():
     model.clock.run()
     burst = [model.submit(timeout=0.1) for _ in range(100)]
     model.clock.run()
-    assert any(job.finished == "refused" for job in burst)
+    assert any(job.outcome == "refused" for job in burst)
     # The resource is free again soon after the deadline, and not after half a second's backlog.
     assert model.clock.time - burst[0].arrived < 1.1 and model.shedder.in_flight == 0
     assert len(served(burst)) >= 15
@@ -207,9 +207,9 @@ def test_work_whose_deadline_has_gone_in_the_queue_is_not_started():
 def test_streams_and_health_checks_take_no_share_of_the_limit():
     node = Node("server: {load_shedding: {limit: 1}}")
     streams = [node.receive(streaming=True) for _ in range(5)]
-    assert node.receive().is_admitted and all(stream.is_admitted for stream in streams)
+    assert node.receive().is_admitted and all(stream.admission.is_admitted for stream in streams)
     assert node.receive(method="/grpc.health.v1.Health/Check").is_admitted
-    assert node.arrive(streaming=True).admit(0) is not None
+    assert node.arrive(streaming=True).admission.admit(0) is not None
 
 
 @both_runtimes

@@ -1,5 +1,4 @@
-from resilience_grpc._mechanisms.response_cache import ResponseCache
-from resilience_grpc._policy.schema import Cache
+from tests.support.core import Cache, ResponseCache
 
 
 def kept(cache, keys, now=0):

@@ -7,8 +7,7 @@ from grpc import StatusCode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._mechanisms.backoff import full_jitter
-from resilience_grpc._policy.schema import Backoff
+from tests.support.core import Backoff, full_jitter
 from tests.support.virtual import answering, client, hanging
 
 OK, UNAVAILABLE, EXPIRED = StatusCode.OK, StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED

@@ -4,7 +4,7 @@ import random
 import pytest
 from grpc import StatusCode
 
-from resilience_grpc._telemetry.snapshot import Counts, take_snapshot
+from tests.support.core import Counts, take_snapshot
 from tests.support.virtual import answering, client, hanging
 
 

@@ -5,8 +5,7 @@ from grpc import StatusCode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilience_grpc._core.wire import Header, format_header, read_header, read_trailer
-from resilience_grpc._policy.values import Priority
+from tests.support.core import Header, Priority, format_header, read_header, read_trailer
 from tests.support.virtual import Node, answering, client, hanging
 
 OK, UNAVAILABLE = StatusCode.OK, StatusCode.UNAVAILABLE

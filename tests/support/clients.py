@@ -73,6 +73,7 @@ class Observed:
     trailers: tuple | None = None
     cancelled: bool | None = None
     error: BaseException | None = field(default=None, compare=False)
+    call: object = field(default=None, compare=False, repr=False)
 
     def caught(self, error):
         kinds = (grpc.aio.AioRpcError, grpc.RpcError, type(error))
@@ -122,13 +123,14 @@ class Client:
         )
         standard = resilience is not None and attach == "interceptor"
         if runtime == "sync":
-            ours = [resilience.client_interceptor()] if standard else []
+            ours = [resilience.client_interceptor(**attaching)] if standard else []
             channel = connect(options)
             if ours or inner:
                 channel = grpc.intercept_channel(channel, *ours, *inner)
         else:
-            ours = resilience.aio_client_interceptors() if standard else []
+            ours = resilience.aio_client_interceptors(**attaching) if standard else []
             channel = LOOP.call(connect, options, interceptors=[*outer, *ours, *inner])
+        self.raw = channel
         if resilience is not None and not standard:
             channel = resilience.intercept_channel(channel, **attaching)
         self.channel = grpc.intercept_channel(channel, *outer) if outer and runtime == "sync" else channel
@@ -170,6 +172,7 @@ class Client:
 
 
 def _with_status(seen, call):
+    seen.call = call
     seen.status(call.code(), call.details(), call.initial_metadata(), call.trailing_metadata())
     return seen
 
@@ -221,5 +224,6 @@ async def _observe_async(style, call, writes):
         await call.code(), await call.details(), await call.initial_metadata(), await call.trailing_metadata()
     )
     assert call.done()
+    seen.call = call
     seen.cancelled = call.cancelled()
     return seen

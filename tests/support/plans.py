@@ -1,10 +1,13 @@
 """The plans that a policy compiles to, and the registry that holds them."""
 
+import sys
+
 from resilience_grpc._core.plans import registry
 from resilience_grpc._core.plans.routes import Route
 from resilience_grpc._core.refusals import Reason
+from resilience_grpc._policy.loader import load_text
 
-__all__ = ["Reason", "Route", "limit_plans", "registry_of"]
+__all__ = ["Reason", "Route", "freeze_clock", "limit_plans", "registry_of", "reload"]
 
 
 def registry_of(resilience):
@@ -13,3 +16,16 @@ def registry_of(resilience):
 
 def limit_plans(monkeypatch, most):
     monkeypatch.setattr(registry, "MAX_PLANS", most)
+
+
+def reload(resilience, text):
+    resilience._registry.reload(load_text("version: 1\n" + text))
+
+
+def freeze_clock(monkeypatch, now):
+    """As a coarse clock does between its ticks, for the client's decisions."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("resilience_grpc._client") and hasattr(module, "monotonic"):
+            monkeypatch.setattr(module, "monotonic", lambda: now)
+    for scheduler in ("timer_thread.TimerThread", "loop_scheduler.LoopScheduler"):
+        monkeypatch.setattr(f"resilience_grpc._runtime.{scheduler}.now", staticmethod(lambda: now))

@@ -62,3 +62,17 @@ class Rig:
             for resilience in self._policies:
                 eventually(lambda resilience=resilience: is_idle(resilience))
                 resilience.close()
+
+
+def members_of_groups(resilience, name):
+    """How many callers wait in each open collapsed call or batch."""
+    states = [state for key, state in resilience._registry.mechanisms().items() if key.mechanism == name]
+    return [len(group.members) for groups in states for group in list(groups._open.values())]
+
+
+def failures_counted(resilience):
+    return mechanism(resilience, "circuit_breaker")._window.marked
+
+
+def health_probes(channel):
+    return list(channel._prober._probes.values())

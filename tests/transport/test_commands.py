@@ -10,7 +10,7 @@ from grpc import StatusCode
 
 from resilience_grpc import Rejected, remaining_time
 from tests.support.clients import in_background
-from tests.support.rig import QUICK, in_flight, mechanism
+from tests.support.rig import QUICK, in_flight, mechanism, members_of_groups
 from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
 
 POST = "legacy.Ledger/Post"
@@ -153,10 +153,7 @@ def test_identical_commands_collapse(rig):
         return [account, currency]
 
     calls = [in_background(balance, 1), in_background(lambda: balance(currency="EUR", account=1))]
-    eventually(lambda: policy._registry.plans())
-    eventually(
-        lambda: [len(each.members) for each in list(mechanism(policy, "collapse")._open.values())] == [2]
-    )
+    eventually(lambda: members_of_groups(policy, "collapse") == [2])
     gate.set()
     assert [call.result(PATIENCE) for call in calls] == [[1, "EUR"]] * 2 and len(runs) == 1
 

@@ -116,3 +116,53 @@ def test_every_scenario_looks_the_same_as_through_a_bare_channel_and_server(rig,
         expected = without_our_trailer(scenario(bare, style, bare_script, rig))
         assert without_our_trailer(scenario(ours, style, our_script, rig)) == expected, name
         eventually(lambda: is_idle(policy))
+
+
+def kinds_of(value):
+    """The classes of grpcio's that it is an instance of. Those that only share code do not count."""
+    return {
+        kind
+        for kind in type(value).__mro__
+        if kind.__module__.startswith("grpc") and "Mixin" not in kind.__name__
+    }
+
+
+@pytest.mark.parametrize(
+    "extra",
+    ["", ", retry: off, hedge: {after: 20s}", ", collapse: true, fallback: {cache_for: 1s, codes: []}"],
+)
+@pytest.mark.parametrize(
+    ("style", "ending"),
+    [
+        (style, ending)
+        for style in STYLES
+        for ending in ("success", "error", "cancel", "close")
+        if style.verb != "read_write" and not (style.blocks and ending == "cancel")
+    ],
+    ids=str,
+)
+def test_call_objects_callbacks_and_errors_are_of_grpcios_own_classes(rig, style, ending, extra):
+    script = Script()
+    server = rig.server("sync", script)
+
+    def look(client):
+        gate, given = rig.gate(), []
+        script.play(Act(hold=gate, replies=0, code=ERRORS[4] if ending == "error" else grpc.StatusCode.OK))
+        running = client.start(style, at_once=lambda call: call.add_done_callback(given.append))
+        script.held()
+        {"cancel": running.cancel, "close": client.close}.get(ending, gate.set)()
+        seen = running.observed()
+        eventually(lambda: given or style.blocks)
+        state = seen.raised, seen.code, seen.details, seen.cancelled
+        return (
+            state,
+            seen.error is seen.call,
+            given == [running.call],
+            kinds_of(seen.call),
+            kinds_of(seen.error),
+        )
+
+    policy = rig.policy(
+        f"client: {{defaults: {{{CLIENT}}}, services: {{test.Echo: {{timeout: 30s{extra}}}}}}}"
+    )
+    assert look(rig.client(style.runtime, server, policy)) == look(rig.client(style.runtime, server))

@@ -15,10 +15,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from resilience_grpc._core.plans import states
-from resilience_grpc._core.plans.routes import Route
-from resilience_grpc._telemetry import metrics
 from tests.support.clients import Style
+from tests.support.core import metrics, states
+from tests.support.plans import Route, registry_of
 from tests.support.rig import QUICK, mechanism
 from tests.support.servers import PATIENCE, Act, Script, eventually, unavailable
 
@@ -89,7 +88,7 @@ def test_queues_hedges_and_reloads_of_several_policies_are_all_reported(rig, pro
     eventually(lambda: prometheus.read("queue_waits_total", "side") == {"server": 1})
     assert prometheus.read("queue_wait_seconds_total", "side")["server"] > 0
     assert prometheus.read("hedges_total", "side") == {"client": 1}
-    serving._registry.reload_failed("broken")
+    registry_of(serving).reload_failed("broken")
     assert prometheus.read("policy_reloads_total", "outcome") == {"success": 0, "error": 1}
     assert prometheus.read("policy_stale", "none") == {None: 1}
 
@@ -162,4 +161,4 @@ def test_exporters_log_handlers_and_callbacks_that_raise_fail_no_call(
     style = Style(runtime, "unary_unary", "future" if runtime == "sync" else "iterate")
     running = client.start(style, at_once=lambda call: call.done() or call.add_done_callback(explode))
     assert running.observed().responses == [b"ab"]
-    assert policy._registry.client_plan(Route("/test.Echo/unary_unary", False)).limiter.in_flight == 0
+    assert registry_of(policy).client_plan(Route("/test.Echo/unary_unary", False)).limiter.in_flight == 0

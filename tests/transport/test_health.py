@@ -6,7 +6,9 @@ import pytest
 from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from resilience_grpc._policy.loader import load_text
+from tests.support.plans import registry_of
+from tests.support.policies import load_text
+from tests.support.rig import health_probes
 from tests.support.servers import LOOP, SERVICE, Script, eventually
 
 CHECKED = "health_check: {interval: 50ms, unhealthy_threshold: 2, healthy_threshold: 1}"
@@ -72,12 +74,12 @@ def test_probing_stops(rig, runtime, end):
     client = rig.client(runtime, server, policy)
     LOOP.call(client.method)
     eventually(lambda: servicer.probes > 1)
-    [probe] = client.channel._prober._probes.values()
+    [probe] = health_probes(client.channel)
     if end == "drop_channel":
-        client.channel = client.channel._inner
+        client.channel = client.raw
         gc.collect()
     elif end == "reload":
-        policy._registry.reload(load_text("version: 1"))
+        registry_of(policy).reload(load_text("version: 1"))
     else:
         (client if end == "close_channel" else policy).close()
     eventually(lambda: probe.health is None)
@@ -88,7 +90,7 @@ def test_a_reload_starts_probing(rig, runtime):
     policy = rig.policy()
     client = rig.client(runtime, server, policy)
     client.call()
-    policy._registry.reload(load_text(f"{{version: 1, client: {{defaults: {{{CHECKED}}}}}}}"))
+    registry_of(policy).reload(load_text(f"{{version: 1, client: {{defaults: {{{CHECKED}}}}}}}"))
     client.call()
     eventually(lambda: servicer.probes > 1)
 

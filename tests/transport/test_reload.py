@@ -10,8 +10,9 @@ import pytest
 from grpc import StatusCode
 
 from resilience_grpc import PolicyError, Resilience
-from resilience_grpc._runtime import watcher
 from tests.support.clients import Style, in_background
+from tests.support.core import watcher
+from tests.support.plans import registry_of
 from tests.support.rig import in_flight
 from tests.support.servers import PATIENCE, Act, Script, eventually, unavailable
 
@@ -26,11 +27,11 @@ def policy_with(settings):
 
 
 def timeout_of(resilience):
-    return resilience._registry.policy.client.defaults.settings.timeout
+    return registry_of(resilience).policy.client.defaults.settings.timeout
 
 
 def changes(resilience):
-    return resilience._registry.reloads + resilience._registry.failed_reloads
+    return registry_of(resilience).reloads + registry_of(resilience).failed_reloads
 
 
 class WatchedFile:
@@ -148,7 +149,7 @@ def test_200_reloads_under_load_fail_no_call_close_no_breaker_and_leak_no_permit
 
 
 def test_the_watch_does_not_keep_a_dropped_policy_alive(tmp_path):
-    registry = weakref.ref(WatchedFile(tmp_path / "policy.yaml", "version: 1").resilience._registry)
+    registry = weakref.ref(registry_of(WatchedFile(tmp_path / "policy.yaml", "version: 1").resilience))
     eventually(lambda: gc.collect() is not None and registry() is None)
 
 

@@ -4,6 +4,7 @@ import grpc
 import pytest
 
 from tests.support.clients import STYLES, Style
+from tests.support.plans import registry_of
 from tests.support.rig import QUICK, in_flight, mechanism
 from tests.support.servers import PATIENCE, Act, Script, eventually
 from tests.support.versions import skip_before_grpcio
@@ -182,7 +183,7 @@ def test_unknown_methods_leave_no_state(rig, serve):
     policy = rig.policy(server=ONE)
     client = serve(Script(), policy)
     assert {client.call(name=f"/a.B/{n}").code for n in range(5)} == {grpc.StatusCode.UNIMPLEMENTED}
-    assert not policy._registry.states.mechanisms and not policy._registry._server_plans
+    assert not registry_of(policy).states.mechanisms and not registry_of(policy).plans()
 
 
 def test_the_executor_is_an_ordinary_pool_for_other_work(rig):

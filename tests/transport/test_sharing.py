@@ -9,7 +9,8 @@ from opentelemetry.instrumentation import grpc as instrumentation
 from opentelemetry.instrumentation.grpc import grpcext
 
 from tests.support.clients import ATTACHMENTS, UNARY_STYLES, Style, in_background
-from tests.support.rig import QUICK, mechanism
+from tests.support.plans import registry_of
+from tests.support.rig import QUICK, mechanism, members_of_groups
 from tests.support.servers import LOOP, PATIENCE, Act, Script, eventually, path, unavailable
 
 COLLAPSE = "idempotent: true, collapse: true"
@@ -22,12 +23,7 @@ def setup(rig, runtime, settings, *acts, attach="channel"):
 
 
 def await_waiters(policy, count, kind="collapse"):
-    def waiting():
-        if not any(key.mechanism == kind for key in policy._registry.mechanisms()):
-            return 0
-        return sum(len(group.members) for group in list(mechanism(policy, kind)._open.values()))
-
-    eventually(lambda: waiting() == count)
+    eventually(lambda: sum(members_of_groups(policy, kind)) == count)
 
 
 def batching(rig, runtime, window="1h", max_size=100, attach="channel"):
@@ -243,7 +239,7 @@ def test_statistics_count_each_caller_once(rig):
     calls = [client.start() for _ in range(5)]
     LOOP.call(gate.set)
     assert all(call.observed().responses for call in calls)
-    [totals] = policy._registry.totals().values()
+    [totals] = registry_of(policy).totals().values()
     assert (sum(totals.calls), totals.attempts) == (5, 1)
 
 

@@ -4,6 +4,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from resilience_grpc import channel_options, cpu_bound_server_options, priority
 from tests.support.clients import STYLES, Style
+from tests.support.plans import registry_of
 from tests.support.servers import LOOP, Act, Script, eventually
 from tests.support.versions import skip_before_grpcio
 
@@ -12,7 +13,9 @@ FUTURE = Style("sync", "unary_unary", "future")
 
 def shedder(policy):
     [state] = [
-        state for key, state in policy._registry.states.mechanisms.items() if key.mechanism == "load_shedding"
+        state
+        for key, state in registry_of(policy).states.mechanisms.items()
+        if key.mechanism == "load_shedding"
     ]
     return state
 

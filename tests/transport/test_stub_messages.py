@@ -11,7 +11,7 @@ from google.protobuf.type_pb2 import Option, Type
 from google.protobuf.wrappers_pb2 import BoolValue, BytesValue, Int64Value, StringValue
 from grpc import RpcError, StatusCode
 
-from resilience_grpc._cli.main import main
+from tests.support.cli import main
 from tests.support.servers import LOOP, Script, path, unavailable
 
 __protobuf__ = proto.module(package="stubs", manifest={"Genre", "Book", "Shelf"})

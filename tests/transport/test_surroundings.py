@@ -131,18 +131,17 @@ def test_a_resilience_made_before_fork_works_in_each_child(rig):
     program = """
         import os, sys, grpc
         from resilience_grpc import Resilience
-        from resilience_grpc._core.plans.routes import Route
+        from tests.support.forking import draw_jitter, start_timers_and_take_a_permit
 
         path = "/test.Echo/unary_unary"
         policy = "{version: 1, client: {defaults: {retry: {}, concurrency: {limit: 1}}}}"
         resilience = Resilience.from_yaml(policy)
         # The parent has a timer thread and holds the only permit. It leaves grpcio itself untouched.
-        resilience._threads.timers.call_soon(lambda: None)
-        resilience._registry.client_plan(Route(path, False)).limiter.take(object())
+        start_timers_and_take_a_permit(resilience, path)
         for _ in range(2):
             if (child := os.fork()) == 0:
                 method = resilience.intercept_channel(grpc.insecure_channel(sys.argv[1])).unary_unary(path)
-                jitter = resilience._registry.client_plan(Route(path, False)).random()
+                jitter = draw_jitter(resilience, path)
                 print(method.future(b"served").result(20).decode(), jitter, flush=True)
                 os._exit(0)
             os.waitpid(child, 0)

@@ -140,7 +140,7 @@ class _UnaryResponse(AioCall):
                 tried = attempt
                 try:
                     response = yield from attempt.handle.__await__()
-                except grpc.aio.AioRpcError:
+                except (grpc.aio.AioRpcError, grpc.aio.UsageError):
                     driver.report(attempt)
                 else:
                     driver.report(attempt)

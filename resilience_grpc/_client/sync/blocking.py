@@ -27,16 +27,9 @@ def run_blocking(
     `first` is an attempt that failed on the fast path.
     """
     try:
-        result = _attempts(call, send, with_call, attachment, first)
-        _close(call)
-        return result
+        return _attempts(call, send, with_call, attachment, first)
     except BaseException:
-        # A signal handler may raise anywhere, even in here, so closing gets a second chance.
-        try:
-            _close(call)
-        except BaseException:
-            _close(call)
-            raise
+        _close(call)  # Again, since a signal handler may have raised in the middle of the first time.
         raise
     finally:
         first = None  # Its traceback holds this frame.
@@ -79,6 +72,7 @@ def _attempts(
                 return result
     finally:
         last_error = failed = None  # Their tracebacks hold this frame.
+        _close(call)
 
 
 def _reply_in(attempt: Attempt, error: Exception) -> Reply:

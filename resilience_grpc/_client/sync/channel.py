@@ -40,27 +40,29 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
             return self.block(_with_call, request, timeout, options)
         call = ClientCall(plan, timeout, monotonic())
         try:
-            if not begin_fast(call):
-                return self._block_slowly(call, _with_call, request, options, None)
-            endpoint, (timeout, header) = self.endpoint, call.terms(call.started_at)
-            has_call = _with_call or call.request is not None
-            try:
-                result = send(
-                    endpoint.with_call if has_call else endpoint.call, plan, request, timeout, header, options
-                )
-            except Exception as error:
-                return self._block_slowly(call, _with_call, request, options, error)
-            succeed_fast(call, result[1].trailing_metadata() if call.request else None, monotonic())
+            return self._block_fast(call, _with_call, request, options)
         except BaseException:
             call.close(monotonic())
             raise
-        return result if has_call is _with_call else result[0]
 
     def with_call(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         return self.__call__(request, *args, **kwargs, _with_call=True)
 
     def future(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         return self.start(request, *_arguments(*args, **kwargs))
+
+    def _block_fast(self, call: ClientCall, with_call: bool, request: Any, options: Options) -> Any:
+        if not begin_fast(call):
+            return self._block_slowly(call, with_call, request, options, None)
+        endpoint, (timeout, header) = self.endpoint, call.terms(call.started_at)
+        has_call = with_call or call.request is not None
+        invoke = endpoint.with_call if has_call else endpoint.call
+        try:
+            result = send(invoke, call.plan, request, timeout, header, options)
+        except Exception as error:
+            return self._block_slowly(call, with_call, request, options, error)
+        succeed_fast(call, result[1].trailing_metadata() if call.request else None, monotonic())
+        return result if has_call is with_call else result[0]
 
     def _block_slowly(
         self, call: ClientCall, with_call: bool, request: Any, options: Options, error: Exception | None

@@ -25,7 +25,7 @@ class Driver(ABC, Generic[Handle]):
     finished: Handle | None = None  # What the caller gets. Set once, when the call is over.
     latest: Attempt | None = None  # The last attempt sent.
     on_finished: Callable[[Handle], object] | None = None
-    _last_failure: Handle | None = None
+    _last_ended: Handle | None = None
     _timer: Timer | None = None
     _turn = 0  # Names the one wake-up that is awaited; any other is stale.
 
@@ -88,7 +88,7 @@ class Driver(ABC, Generic[Handle]):
         with self._lock:
             if self.finished is not None or self.call.running:
                 return
-            self._conclude(self._stand_in(cause) if self._last_failure is None else self._last_failure)
+            self._conclude(self._stand_in(cause) if self._last_ended is None else self._last_ended)
         self._wind_up([])
 
     def attempt_ended(self, attempt: Attempt, reply: Reply) -> None:
@@ -105,12 +105,13 @@ class Driver(ABC, Generic[Handle]):
             if verdict.is_retryable and call.retries.are_possible and not self.scheduler.is_available():
                 call.retries.stop(Reason.BUDGET)
             delay = call.finish(attempt, reply, verdict, now)
+            # If it could not be sent, as on a channel closed meanwhile, the caller is owed the real error.
+            if reply is not LOCAL_FAILURE or self._last_ended is None:
+                self._last_ended = attempt.handle
             if call.settled:
-                losers = self._conclude(attempt.handle)
-            else:
-                self._last_failure = attempt.handle
-                if delay is not None:
-                    self._wake_after(delay)
+                losers = self._conclude(self._last_ended)
+            elif delay is not None:
+                self._wake_after(delay)
         if losers is not None:
             self._wind_up(losers)
         else:
@@ -166,7 +167,7 @@ class Driver(ABC, Generic[Handle]):
             elif isinstance(step, Ticket):
                 step.on_decided(partial(self.scheduler.call_soon, self._wake_after(step.patience)))
             elif call.settled:
-                failure = self._last_failure
+                failure = self._last_ended
                 losers = self._conclude(self._stand_in(step) if failure is None else failure)
         if losers is not None:
             self._wind_up(losers)
@@ -178,7 +179,8 @@ class Driver(ABC, Generic[Handle]):
             self.call.publish()
             handle = self._send(attempt)
         except BaseException as error:
-            self._failed_to_send(attempt, error)
+            attempt.handle = self._stand_in(error)
+            self.attempt_ended(attempt, LOCAL_FAILURE)
             if may_raise or not isinstance(error, Exception):
                 raise
             return
@@ -195,12 +197,6 @@ class Driver(ABC, Generic[Handle]):
             self._changed()
         else:
             self._abort(handle)
-
-    def _failed_to_send(self, attempt: Attempt, error: BaseException) -> None:
-        # For instance on a channel closed during the backoff. The caller is owed the last real error.
-        failure = self._last_failure
-        attempt.handle = self._stand_in(error) if failure is None else failure
-        self.attempt_ended(attempt, LOCAL_FAILURE)
 
     def _wake_after(self, delay: float) -> "partial[None]":
         if self._timer is not None:
@@ -221,7 +217,7 @@ class Driver(ABC, Generic[Handle]):
         self.call.close(self.scheduler.now())
         if self._timer is not None:
             self._timer.cancel()
-        self._last_failure = self._timer = None
+        self._last_ended = self._timer = None
         self.finished = finished
         return losers
 

@@ -1,0 +1,64 @@
+"""The mechanisms, and the pieces of the core that tests drive one at a time."""
+
+from resilience_grpc._core.classify import Reply, classify
+from resilience_grpc._core.client.attempt import Attempt
+from resilience_grpc._core.client.call import ClientCall
+from resilience_grpc._core.client.fast_path import begin_fast, leave_fast_path, succeed_fast
+from resilience_grpc._core.plans import states
+from resilience_grpc._core.plans.plans import FAST_FIELDS, ClientPlan
+from resilience_grpc._core.wire import Header, format_header, read_header, read_trailer
+from resilience_grpc._mechanisms.backoff import full_jitter
+from resilience_grpc._mechanisms.breaker import Breaker, State
+from resilience_grpc._mechanisms.budget import Budget
+from resilience_grpc._mechanisms.dependency import Dependency
+from resilience_grpc._mechanisms.health import Health
+from resilience_grpc._mechanisms.response_cache import ResponseCache
+from resilience_grpc._mechanisms.shedder import Shedder
+from resilience_grpc._policy.schema import (
+    Backoff,
+    Cache,
+    CircuitBreaker,
+    HealthCheck,
+    LoadShedding,
+    RetryBudget,
+)
+from resilience_grpc._policy.values import Priority
+from resilience_grpc._runtime import watcher
+from resilience_grpc._telemetry import metrics
+from resilience_grpc._telemetry.snapshot import Counts, take_snapshot
+
+__all__ = [
+    "FAST_FIELDS",
+    "Attempt",
+    "Backoff",
+    "Breaker",
+    "Budget",
+    "Cache",
+    "CircuitBreaker",
+    "ClientCall",
+    "ClientPlan",
+    "Counts",
+    "Dependency",
+    "Header",
+    "Health",
+    "HealthCheck",
+    "LoadShedding",
+    "Priority",
+    "Reply",
+    "ResponseCache",
+    "RetryBudget",
+    "Shedder",
+    "State",
+    "begin_fast",
+    "classify",
+    "format_header",
+    "full_jitter",
+    "leave_fast_path",
+    "metrics",
+    "read_header",
+    "read_trailer",
+    "states",
+    "succeed_fast",
+    "take_snapshot",
+    "watcher",
+]

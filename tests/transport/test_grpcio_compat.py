@@ -1,0 +1,104 @@
+"""Each assumption about grpcio's internals holds, and has a safe fallback."""
+
+import inspect
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from tests.support.compat import CALL_CLASSES
+from tests.support.compat import grpcio_compat as compat
+from tests.support.servers import LOOP, Act, Script, path
+
+METHOD = path("unary_unary")
+
+
+@pytest.mark.parametrize("kind", CALL_CLASSES, ids=lambda kind: kind.__name__)
+def test_our_call_classes_derive_from_grpcios_and_use_none_of_its_state(kind):
+    concrete = [base for base in kind.__mro__ if base.__module__ in ("grpc._channel", "grpc.aio._call")]
+    public = {
+        name for base in concrete for name in vars(base) if callable(vars(base)[name]) and name[0] != "_"
+    }
+    inherited = {name for name in public if getattr(kind, name).__module__.startswith("grpc")}
+    assert concrete and inherited <= {"next"}  # That one only calls `_next`.
+
+
+def test_a_channel_shows_its_interceptors_and_its_loop(rig, runtime):
+    class Passing(
+        grpc.UnaryUnaryClientInterceptor if runtime == "sync" else grpc.aio.UnaryUnaryClientInterceptor
+    ):
+        intercept_unary_unary = None
+
+    interceptor = Passing()
+    client = rig.client(runtime, rig.server("sync", Script()), inner=[interceptor])
+    assert compat.interceptors_on(client.channel) == [interceptor]
+    assert compat.loop_of(client.channel) is (LOOP.loop if runtime == "aio" else None)
+    assert compat.interceptors_on(object()) is None
+
+
+def test_a_continuation_shows_what_is_beneath_it(rig, runtime):
+    seen = []
+
+    class Looking(grpc.UnaryUnaryClientInterceptor):
+        def intercept_unary_unary(self, continuation, details, request):
+            seen.append((compat.look_into(continuation), compat.is_for_future(continuation)))
+            return continuation(details, request)
+
+    class LookingAsync(grpc.aio.UnaryUnaryClientInterceptor):
+        async def intercept_unary_unary(self, continuation, details, request):
+            return await Looking().intercept_unary_unary(continuation, details, request)
+
+    client = rig.client(
+        runtime, rig.server("sync", Script()), inner=[Looking() if runtime == "sync" else LookingAsync()]
+    )
+    client.call(serializer=bytes)
+    assert (list(seen[0][0].interceptors), seen[0][0].serializer, seen[0][1]) == ([], bytes, False)
+    if runtime == "sync":
+        client.method().future(b"").result()
+        assert seen[1][1]
+    assert compat.look_into(print) is None and not compat.is_for_future(print)
+
+
+def test_an_independent_future_is_received_by_our_thread_and_can_be_cancelled(rig):
+    script, threads = Script(Act(), Act(hold=rig.gate())), []
+
+    def run(work):
+        threads.append(threading.Thread(target=work))
+        threads[-1].start()
+
+    future = compat.independent_future(rig.client("sync", rig.server("sync", script)).method(), run)
+    assert future(b"a").result() == b"a"
+    held = future(b"b")
+    script.held()
+    assert held.cancel() and script.visits[1].cancelled.wait(20) and len(threads) == 2
+
+
+def test_the_outermost_server_interceptor_knows_that_it_is(rig, runtime):
+    seen = []
+
+    class Asking(grpc.ServerInterceptor):
+        def intercept_service(self, continuation, details):
+            seen.append(compat.is_outermost(inspect.currentframe(), is_aio=False))
+            return continuation(details)
+
+    class AskingAsync(grpc.aio.ServerInterceptor):
+        async def intercept_service(self, continuation, details):
+            seen.append(compat.is_outermost(inspect.currentframe(), is_aio=True))
+            return await continuation(details)
+
+    kind = Asking if runtime == "sync" else AskingAsync
+    rig.client("sync", rig.server(runtime, Script(), outer=[kind(), kind()])).call()
+    assert seen == [True, False]
+
+
+def test_a_sync_server_submits_work_in_the_context_of_its_rpc(rig):
+    scopes = []
+
+    class Pool(ThreadPoolExecutor):
+        def submit(self, fn, *args):
+            scopes.append(compat.context_of_rpc(fn))
+            return super().submit(fn, *args)
+
+    rig.client("sync", rig.server("sync", Script(), executor=Pool(1))).call()
+    assert scopes[0] is not None and compat.context_of_rpc(print) is None
