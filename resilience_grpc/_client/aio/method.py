@@ -41,7 +41,7 @@ class AioMethod(Method):
     def start(self, request: Any, timeout: float | None, metadata: Any, *others: Any) -> Any:
         if self.attachment.is_closed and not isinstance(current_request.get(), BatchContext):
             raise grpc.aio.UsageError("Channel is closed.")
-        scheduler = self._scheduler or LoopScheduler(asyncio.get_event_loop(), self._threads)
+        scheduler = self._scheduler or self._on_current_loop()
         options: Options = (with_header(metadata, None), *others)
         plan = self.plan()
         call = self.new_call(plan, timeout)
@@ -72,16 +72,13 @@ class AioMethod(Method):
         wait_for_ready: Any = None,
         compression: Any = None,
     ) -> Any:
-        plan, scheduler = self._plan if self._epoch is self._registry.epoch else self.plan(), self._scheduler
+        plan = self._plan if self._epoch is self._registry.epoch else self.plan()
         if metadata is not None:
             metadata = with_header(metadata, None)
         options = metadata, credentials, wait_for_ready, compression
-        is_unusual = (
-            scheduler is None or self.attachment.is_closed or (metadata and may_reject_metadata(metadata))
-        )
-        if is_unusual or not plan.is_fast:
+        if not plan.is_fast or self.attachment.is_closed or (metadata and may_reject_metadata(metadata)):
             return self.start(request, timeout, *options)
-        assert scheduler is not None
+        scheduler = self._scheduler or self._on_current_loop()
         call, requests = ClientCall(plan, timeout, monotonic()), frozen_request(request, plan)
         try:
             if begin_fast(call):
@@ -105,6 +102,9 @@ class AioMethod(Method):
         is_suspect = options[0] and not self._shape.streams_responses and may_reject_metadata(options[0])
         driver.needs_watcher = bool(is_suspect or call.plan.hedge_after is not None)
         return driver
+
+    def _on_current_loop(self) -> LoopScheduler:
+        return LoopScheduler(asyncio.get_event_loop(), self._threads)
 
     def _start_pipeline(
         self, call: ClientCall, scheduler: LoopScheduler, request: Any, options: Options
