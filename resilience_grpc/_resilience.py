@@ -53,7 +53,7 @@ class Resilience:
         # A generator of our own leaves the application's seeded sequence alone.
         generator = random.Random()
         self._threads = Threads()
-        self._registry = Registry(_policy, Reporter(_tracer_provider), generator.random)
+        self._registry = Registry(_policy, Reporter(_tracer_provider), generator.random, time.process_time)
         self._admin_servers: list[AdminServer] = []
         report_metrics(self._registry, _meter_provider)
         # Seeded again, or every child would draw the same jitter.

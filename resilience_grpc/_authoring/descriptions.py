@@ -4,6 +4,10 @@ from pydantic import BaseModel
 
 from .._policy import schema
 
+_RUNS_TO_DEADLINE = (
+    "Whether these calls last until their deadline by design, as long polls do. An adaptive limit then leaves "
+    "them alone."
+)
 _PER = "Whether each method has its own, or a service's methods share one."
 _MODE = "`observe` reports what this would refuse, and refuses nothing. Unset, the level's `mode` applies."
 _SIDE = {
@@ -50,6 +54,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "retried on `codes`, as in gRPC.",
         "detached": "Whether these calls go out whatever became of the request being served. They then "
         "inherit neither its deadline nor its cancellation.",
+        "runs_to_deadline": _RUNS_TO_DEADLINE,
         "wait_for_ready": "Whether a call waits for a connection instead of failing at once. Used when the "
         "caller does not say.",
         "retry": "Sends a failed call again after a wait. Replaces an inherited `hedge`.",
@@ -72,6 +77,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "is unhealthy. It cannot be set on a method.",
     },
     schema.ServerSettings: {
+        "runs_to_deadline": _RUNS_TO_DEADLINE,
         "mode": _LEVEL_MODE,
         "timeout": "Cap on the time passed on to the handler's calls. It does not stop the handler. Under "
         "`defaults` it skips streams.",
@@ -120,7 +126,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "mode": _MODE,
     },
     schema.Limit: {
-        "limit": "Calls in flight. `adaptive` finds the number from latency.",
+        "limit": "Calls in flight. `adaptive` sets no limit until callers are being hurt, and then finds one.",
         "min_limit": "The lowest that an adaptive limit may go.",
         "max_limit": "The highest that an adaptive limit may go.",
         "mode": _MODE,

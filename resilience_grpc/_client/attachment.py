@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .._core.plans.registry import Registry
 from .._core.plans.routes import Route
+from .._mechanisms.overload.admit_hints import AdmitHints
 from .._runtime.threads import Threads
 from .._runtime.workers import SerialQueue
 
@@ -33,6 +34,7 @@ class Attachment:
         self.threads = threads
         self.target = target
         self.is_trusted = is_trusted  # The user says that nothing beneath it adds a caller's identity.
+        self.hints = AdmitHints()
         self.is_closed = False
         self.on_close: set[Callable[[], object]] = set()
         # One at a time, as grpcio runs a channel's, but on a thread that no reply and no timer needs.

@@ -32,6 +32,7 @@ class Method:
         self.endpoint = endpoint
         self._registry = attachment.registry
         self._threads = attachment.threads
+        self._hints = attachment.hints
         self._route = attachment.route(method, shape)
         self._shape = shape
         self._prober = prober
@@ -49,7 +50,9 @@ class Method:
     def new_call(self, plan: ClientPlan, timeout: float | None) -> ClientCall:
         if plan.limiter is not None:
             self._threads.loops.end_calls_of_closed_loops()
-        return ClientCall(plan, timeout, monotonic())
+        call = ClientCall(plan, timeout, monotonic())
+        call.hints = self._hints
+        return call
 
     def sender(self, verb: Verb, plan: ClientPlan, requests: Requests, options: Options) -> Send:
         def send_attempt(attempt: Attempt) -> Any:

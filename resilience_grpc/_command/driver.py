@@ -27,7 +27,10 @@ class Run:
     def __init__(self, attempt: Attempt, business_errors: Errors) -> None:
         header = read_header(((KEY, attempt.header),))
         self.request = RequestContext(
-            header.attempt, header.sealed, header.priority if header.priority is not None else Priority.NORMAL
+            header.attempt,
+            header.sealed,
+            header.priority if header.priority is not None else Priority.NORMAL,
+            header.rank,
         )
         self.request.deadline = math.inf if attempt.timeout is None else attempt.started_at + attempt.timeout
         self.scope: Context = scope_under(self.request)

@@ -34,10 +34,11 @@ class RequestContext:
     has_side_effects = False
     _count_is_unknown = _gave_up = _is_contained = False
 
-    def __init__(self, attempt: int, sealed: bool, priority: Priority) -> None:
+    def __init__(self, attempt: int, sealed: bool, priority: Priority, rank: int | None = None) -> None:
         self.attempt = self._received = self._highest = attempt
         self.sealed = sealed
         self.priority = priority
+        self.rank = rank
         self.calls: set[OpenCall] = set()
 
     def learn(self, report: Trailer) -> None:

@@ -36,6 +36,7 @@ class CallRecord(NamedTuple):
     events: list[Event]
     context: Context | None = None  # The caller's, where the call may end on another thread.
     inbound_metadata: Metadata | None = None  # Only for finding the caller's trace.
+    is_grpc: bool = True  # False for a command or an HTTP request.
 
 
 class Observer(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._policy.values import PRIORITIES, Priority
+from .._policy.values import PRIORITIES, RANKS, Priority
 from .retry_info import DETAILS_KEY, retry_delay
 
 KEY = "x-resilience"
@@ -18,6 +18,8 @@ Pairs = tuple[tuple[str, Any], ...]
 _NORMAL = Priority.NORMAL
 _MAX_LENGTH = 1024
 _MAX_DIGITS = 9
+_RANKS = {str(rank): rank for rank in range(RANKS)}
+_new_tuple = tuple.__new__  # Several times quicker than a named tuple's own constructor.
 # What each of these says on a request that is not a retry.
 _FOREIGN_ATTEMPT_KEYS = {"grpc-previous-rpc-attempts": 0, "x-envoy-attempt-count": 1}
 
@@ -28,6 +30,7 @@ class Header(NamedTuple):
     timeout: float | None = None
     priority: Priority | None = None
     retried: bool = False  # A proxy, or gRPC itself, has sent this request before.
+    rank: int | None = None
 
 
 class Trailer(NamedTuple):
@@ -38,6 +41,7 @@ class Trailer(NamedTuple):
     side_effects: bool = False  # A call marked `idempotent: false` may have run below.
     contained: bool = False  # The failure is that of a call with a breaker of its own.
     retried: bool = False
+    admit: int | None = None  # Its server is shedding, and serves this many ranks of the call's priority.
 
 
 _NO_HEADER = Header()
@@ -45,13 +49,15 @@ NO_TRAILER = Trailer()
 _FLAGS = ("side_effects", "contained", "retried")
 
 
-def format_header(attempt: int, sealed: bool, timeout: float | None, priority: Priority) -> str:
+def format_header(
+    attempt: int, sealed: bool, timeout: float | None, priority: Priority, rank: int | None = None
+) -> str:
     value = f"attempt={attempt},sealed=1" if sealed else f"attempt={attempt}"
     if timeout is not None:
         value += f",timeout_ms={int(timeout * 1000)}"
     if priority is not _NORMAL:
         value += f",priority={priority.name.lower()}"
-    return value
+    return value if rank is None else f"{value},rank={rank}"
 
 
 def format_trailers(trailer: Trailer) -> Pairs:
@@ -61,6 +67,8 @@ def format_trailers(trailer: Trailer) -> Pairs:
     if trailer.rejected:
         value += f",rejected={trailer.rejected}"
     value += "".join(f",{flag}=1" for flag in _FLAGS if getattr(trailer, flag))
+    if trailer.admit is not None:
+        value += f",admit={trailer.admit}"
     if trailer.pushback is None:
         return ((KEY, value),)
     milliseconds = -1 if trailer.pushback == STOP else math.ceil(trailer.pushback * 1000)
@@ -76,7 +84,12 @@ def read_header(metadata: Metadata | None) -> Header:
             retried_by_another = True
     if ours is None and not retried_by_another:
         return _NO_HEADER
-    header = _parse_header(ours) if isinstance(ours, str) and len(ours) <= _MAX_LENGTH else _NO_HEADER
+    header = _NO_HEADER
+    if isinstance(ours, str) and len(ours) <= _MAX_LENGTH:
+        # The rank comes last, and is kept out of the cache's key, which it would make unique.
+        rest, _, last = ours.rpartition(",rank=")
+        rank = _RANKS.get(last) if rest else None
+        header = _parse_header(ours) if rank is None else _new_tuple(Header, (*_parse_header(rest)[:5], rank))
     return header._replace(sealed=True, retried=True) if retried_by_another else header
 
 
@@ -89,6 +102,7 @@ def _parse_header(value: str) -> Header:
         fields.get("sealed") == "1",
         None if milliseconds is None else milliseconds / 1000,
         PRIORITIES.get(fields.get("priority", "")),
+        rank=_RANKS.get(fields.get("rank", "")),
     )
 
 
@@ -107,7 +121,7 @@ def read_trailer(metadata: Metadata | None) -> Trailer:
         return NO_TRAILER
     fields = _fields(ours)
     attempt = _integer(fields.get("attempt")) or None
-    flags = [fields.get(flag) == "1" for flag in _FLAGS]
+    flags: Any = [*(fields.get(flag) == "1" for flag in _FLAGS), _integer(fields.get("admit"))]
     return Trailer(attempt, fields.get("sealed") == "1", fields.get("rejected") or None, pushback, *flags)
 
 

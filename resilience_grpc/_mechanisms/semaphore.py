@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from .._policy.schema import Limit
-from .adaptive_limit import AdaptiveLimit
-from .latency_gauge import Sample
-from .ticket import Ticket
+from .overload.adaptive_limit import AdaptiveLimit
+from .overload.trend import Sample
+from .ticket import Method, Ticket
 
 _Settings = TypeVar("_Settings", bound=Limit)
 
@@ -21,9 +21,8 @@ class Semaphore(ABC, Generic[_Settings]):
     """
 
     def __init__(self, settings: _Settings) -> None:
-        self.holders: set[Hashable] = set()
+        self.holders: dict[Hashable, Method] = {}
         self._tickets: OrderedDict[Hashable, Ticket] = OrderedDict()
-        self._given_up: set[Hashable] = set()
         self._lock = threading.RLock()
         self.adaptive: AdaptiveLimit | None = None
         self.configure(settings)
@@ -36,80 +35,101 @@ class Semaphore(ABC, Generic[_Settings]):
     def waiting(self) -> int:
         return len(self._tickets)
 
+    @property
+    def limit(self) -> int:
+        return self.ceiling if self.adaptive is None else int(min(self.ceiling, self.adaptive.limit))
+
     def configure(self, settings: _Settings) -> None:
         """Calls in flight keep their permits, even over a lower limit."""
         with self._lock:
             self.settings = settings
             if isinstance(settings.limit, int):
-                self.adaptive, self.limit = None, settings.limit
+                self.adaptive, self.ceiling = None, settings.limit
             else:
-                self.adaptive = self.adaptive or AdaptiveLimit(settings.min_limit, settings.max_limit)
-                self.adaptive.set_bounds(settings.min_limit, settings.max_limit)
-                self.limit = self.adaptive.limit
+                self.adaptive, self.ceiling = self.adaptive or AdaptiveLimit(0), settings.max_limit
+                self.adaptive.lowest = settings.min_limit
         self._grant(-math.inf)
 
-    def take(self, holder: Hashable) -> bool:
-        """A permit if one is free and nobody is waiting. It needs no lock."""
+    def take(self, holder: Hashable, method: Method = None, now: float = -math.inf) -> bool:
+        """A permit if one is free and nobody is waiting for it. Under a fixed limit it needs no lock."""
         holders = self.holders
-        if self._tickets or len(holders) >= self.limit:
+        if self.adaptive is not None:
+            with self._lock:
+                if has_room := self._has_room(method, now):
+                    self._hold(holder, method, now)
+                return has_room
+        if self._tickets or len(holders) >= self.ceiling:
             return False
-        holders.add(holder)
-        if len(holders) <= self.limit:
+        holders[holder] = method
+        if len(holders) <= self.ceiling:
             return True
-        self.release(holder, -math.inf)  # Another thread took the last one at the same moment.
+        self.release(holder, now)  # Another thread took the last one at the same moment.
         return False
 
-    def redeem(self, holder: Hashable) -> bool:
+    def redeem(self, holder: Hashable, now: float) -> bool:
         """Ends a wait. True means that the holder has a permit."""
         with self._lock:
             if (ticket := self._tickets.get(holder)) is not None:
-                self._decide(ticket, holder in self.holders)
+                self._decide(ticket, False, now)
             return holder in self.holders
 
-    def give_up_on(self, holder: Hashable, sample: Sample, now: float) -> None:
+    def give_up_on(self, holder: Hashable, sample: Sample | None, now: float) -> None:
         """A call's caller has gone, though it runs on. In a stall, that is the only news there is."""
-        with self._lock:
-            if holder in self.holders:
-                self._given_up.add(holder)
-                self._record(sample, now)
+        self._record(holder, sample, now, has_ended=False)
 
     def release(self, holder: Hashable, now: float, sample: Sample | None = None) -> None:
         """Takes back the holder's permit or its place in the queue, if it has either."""
         if holder in self._tickets:
-            self.redeem(holder)
-        if sample is not None and holder in self.holders and holder not in self._given_up:
-            with self._lock:
-                self.holders.discard(holder)
-                self._record(sample, now)
-        self._given_up.discard(holder)
-        self.holders.discard(holder)
+            self.redeem(holder, now)
+        if self.adaptive is not None:
+            self._record(holder, sample, now, has_ended=True)
+        self.holders.pop(holder, None)
         if self._tickets:
             self._grant(now)
 
     @abstractmethod
-    def _next_in_turn(self, now: float) -> Ticket: ...
+    def _next_in_turn(self) -> Ticket: ...
 
-    def _decide(self, ticket: Ticket, granted: bool) -> None:
+    def _has_room(self, method: Method, now: float) -> bool:
+        adaptive = self.adaptive
+        if adaptive is not None and adaptive.limited:
+            adaptive.review(now)
+            if method not in adaptive.limited:
+                return len(self.holders) < self.ceiling  # The queue is of other methods.
+        return not self._tickets and self._is_free(method)
+
+    def _is_free(self, method: Method) -> bool:
+        return len(self.holders) < self.ceiling and (self.adaptive is None or self.adaptive.has_room(method))
+
+    def _hold(self, holder: Hashable, method: Method, now: float) -> None:
+        self.holders[holder] = method
+        if self.adaptive is not None and method is not None and now > -math.inf:
+            self.adaptive.start(holder, method, now)
+
+    def _decide(self, ticket: Ticket, granted: bool, now: float) -> None:
         if granted:
-            self.holders.add(ticket.holder)
+            self._hold(ticket.holder, ticket.method, now)
+        else:
+            self._note_refusal(now)
         ticket.granted = granted
         self._tickets.pop(ticket.holder, None)
 
     def _grant(self, now: float) -> None:
         decided = []
         with self._lock:
-            while self._tickets and len(self.holders) < self.limit:
-                decided.append(ticket := self._next_in_turn(now))
+            while self._tickets and self._is_free((ticket := self._next_in_turn()).method):
+                decided.append(ticket)
                 # A call that is unlikely to finish gives way, but a permit is never left idle for that.
-                self._decide(ticket, now <= ticket.useful_until or len(self._tickets) == 1)
+                self._decide(ticket, now <= ticket.useful_until or len(self._tickets) == 1, now)
         for ticket in decided:
             ticket.notify()
 
-    def _record(self, sample: Sample, now: float) -> None:
-        if self.adaptive is not None:
-            self.adaptive.record(sample, self.in_flight - len(self._given_up), now)
-            self.limit = self.adaptive.limit
+    def _record(self, holder: Hashable, sample: Sample | None, now: float, has_ended: bool) -> None:
+        with self._lock:
+            if self.adaptive is not None and (method := self.holders.get(holder)) is not None:
+                self.adaptive.record(holder, method, sample, now, has_ended)
 
-    def _note_held_back(self) -> None:
-        if self.adaptive is not None:
-            self.adaptive.held_back += 1
+    def _note_refusal(self, now: float, weight: float = 1.0) -> None:
+        with self._lock:
+            if self.adaptive is not None:
+                self.adaptive.note_refusal(now, weight)

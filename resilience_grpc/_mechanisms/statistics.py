@@ -54,10 +54,11 @@ class Window(NamedTuple):
 class Statistics:
     """Counting takes no lock: under the GIL, no thread can come between the halves of these additions."""
 
-    __slots__ = ("__weakref__", "_closed", "_counts", "_ends", "_total_seconds", "totals")
+    __slots__ = ("__weakref__", "_closed", "_counts", "_ends", "_total_seconds", "open", "totals")
 
     def __init__(self, totals: Totals) -> None:
         self.totals = totals
+        self.open: dict[object, float] = {}  # The calls in flight, and when each began.
         self._closed: list[bytes] = []  # Packed, which keeps a method's state small.
         self._counts: defaultdict[int, int] = defaultdict(int)
         self._total_seconds = 0.0

@@ -1,6 +1,9 @@
 import math
 from collections.abc import Callable, Hashable
 
+# A method's name and whether it streams, for an adaptive limit. None is one that it must leave alone.
+Method = tuple[str, bool] | None
+
 
 class Ticket:
     """A place in a limiter's queue. `granted` is None while it waits.
@@ -8,10 +11,13 @@ class Ticket:
     Whoever holds it waits for `on_decided` or for `patience` seconds, and then asks the limiter to `redeem`.
     """
 
-    __slots__ = ("_wake", "granted", "holder", "patience", "useful_until")
+    __slots__ = ("_wake", "granted", "holder", "method", "patience", "useful_until")
 
-    def __init__(self, holder: Hashable, patience: float, useful_until: float = math.inf) -> None:
+    def __init__(
+        self, holder: Hashable, patience: float, useful_until: float = math.inf, method: Method = None
+    ) -> None:
         self.holder = holder
+        self.method = method
         self.patience = patience
         self.useful_until = useful_until  # A call that starts later than this is unlikely to finish in time.
         self.granted: bool | None = None

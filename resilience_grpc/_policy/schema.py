@@ -185,6 +185,7 @@ class ClientSettings(Section):
     timeout: DurationOrOff = None
     idempotent: OptionalSwitch = None
     detached: Switch = False
+    runs_to_deadline: Switch = False
     wait_for_ready: OptionalSwitch = None
     retry: Mechanism[Retry] = None
     hedge: Mechanism[Hedge] = None
@@ -207,6 +208,7 @@ class ServerSettings(Section):
     min_time_remaining: DurationOrOff = None
     priority: Annotated[Priority, PlainValidator(values.choice(values.PRIORITIES))] = Priority.NORMAL
     trust_priority: OptionalSwitch = None
+    runs_to_deadline: Switch = False
     concurrency: Mechanism[ServerConcurrency] = None
     rate_limit: Mechanism[ServerRateLimit] = None
 

@@ -54,6 +54,7 @@ class Priority(IntEnum):
     CRITICAL = 2
 
 
+RANKS = 1000  # Within each priority.
 PRIORITIES = {level.name.lower(): level for level in Priority}
 
 

@@ -8,6 +8,7 @@ import copy
 import importlib
 import inspect
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import partial
@@ -249,6 +250,14 @@ def context_of_rpc(submitted: Callable[..., Any]) -> Context | None:
     """
     scope = getattr(submitted, "__self__", None)
     return scope if isinstance(scope, Context) else None
+
+
+def time_remaining_of_rpc(arguments: tuple[Any, ...]) -> float | None:
+    """From what a sync server submits, long before the handler's context can tell. The fallback is None."""
+    try:
+        return float(arguments[1].call_details.deadline - time.time())
+    except (AttributeError, IndexError, TypeError):
+        return None
 
 
 def is_outermost(interceptor: FrameType | None, is_aio: bool) -> bool:

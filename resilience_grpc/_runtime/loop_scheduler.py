@@ -32,3 +32,18 @@ class LoopScheduler:
         except RuntimeError:
             # Limits are shared with other loops and threads, so permits must return even now.
             self._after_close.call_soon(callback)
+
+
+class RunningLoop:
+    """A scheduler on whichever loop its caller runs in."""
+
+    now = staticmethod(time.monotonic)
+
+    def is_available(self) -> bool:
+        return True
+
+    def call_later(self, delay: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(delay, callback)
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        asyncio.get_running_loop().call_soon(callback)

@@ -37,7 +37,7 @@ async def wait_in_task(ticket: Ticket) -> None:
 
     def wake() -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(woken.set)
+            woken.set() if asyncio._get_running_loop() is loop else loop.call_soon_threadsafe(woken.set)
 
     ticket.on_decided(wake)
     timer = loop.call_later(ticket.patience, woken.set)

@@ -14,10 +14,13 @@ from .._core.plans.registry import Registry
 from .._core.server.call import REFUSAL_CODE, ServerCall
 from .._mechanisms.ticket import Ticket
 from .._runtime.grpcio_compat import is_outermost, quick_refusal
+from .._runtime.loop_scheduler import RunningLoop
 from .._runtime.waiting import wait_in_task
 from .aio_contexts import AsyncContext, ThreadContext
 from .handlers import Behaviour, arrive, behaviour_of, end, error_in_none, kept_status, with_behaviour
 from .sync_behaviours import run_stream, run_unary
+
+_ON_THIS_LOOP = RunningLoop()
 
 
 class AioServerInterceptor(grpc.aio.ServerInterceptor):
@@ -34,7 +37,7 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
         if run is None and call.admission.refusal is None:
             # A sync handler is next heard of on a thread, if ever. This task ends however the RPC does.
             _abandon_at_end(call, asyncio.current_task())
-            await _admit(call, call.admission.admit(monotonic()))
+            await _admit(call, call.admission.admit(monotonic(), _ON_THIS_LOOP))
         # An interceptor further out may count on the handler's shape and kind, which then refuses as it
         # starts.
         if call.admission.refusal is not None and is_outermost(inspect.currentframe(), is_aio=True):
@@ -70,10 +73,12 @@ async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
 
 
 async def _start(call: ServerCall, context: Any) -> AsyncContext:
-    if (ticket := call.admission.admit(now := monotonic())) is not None:
+    now, time_remaining = monotonic(), context.time_remaining()
+    call.admission.learn_deadline(time_remaining, now)
+    if (ticket := call.admission.admit(now, _ON_THIS_LOOP)) is not None:
         await _admit(call, ticket)
-        now = monotonic()
-    if not call.start(context.time_remaining(), now):
+        now, time_remaining = monotonic(), context.time_remaining()
+    if not call.start(time_remaining, now):
         await _refuse(call, None, context)
     current_request.set(call.request)
     return AsyncContext(context, call)

@@ -8,7 +8,7 @@ from typing import Any
 from .._core.scheduler import Scheduler, Timer
 from .._core.server.call import ServerCall
 from .._mechanisms.ticket import Ticket
-from .._runtime.grpcio_compat import context_of_rpc
+from .._runtime.grpcio_compat import context_of_rpc, time_remaining_of_rpc
 from .._runtime.workers import SerialQueue, Workers
 from .sync_interceptor import arriving_call
 
@@ -21,12 +21,15 @@ _Work = Callable[[], Any]
 
 
 class AdmittingExecutor(ThreadPoolExecutor):
-    """Applies limits before the pool's queue, and answers refusals on threads that no handler can occupy."""
+    """Applies limits before the pool's queue, and answers refusals and health checks on threads of their
+    own.
+    """
 
     def __init__(self, max_workers: int | None, thread_name_prefix: str, timers: Scheduler) -> None:
         super().__init__(max_workers, thread_name_prefix)
         self._timers = timers
         self._refusals = Workers("resilience-refusals")
+        self._health_checks = Workers("resilience-health")
         self._room_for_refusals = threading.Semaphore(_MAX_QUEUED_REFUSALS)
         self._waiting: dict[ServerCall, tuple[Ticket, _Work, Future[Any], Timer]] = {}
         # A call that is refused frees a permit for the next, so a long queue would otherwise nest deeply.
@@ -38,6 +41,8 @@ class AdmittingExecutor(ThreadPoolExecutor):
         call = None if scope is None else scope.get(arriving_call)
         if call is None or call.admission.is_admitted:  # Not an RPC, or work that a handler passes on.
             return super().submit(work)
+        if call.plan.shedder is not None or call.plan.limiter is not None:
+            call.admission.learn_deadline(time_remaining_of_rpc(args), monotonic())
         if (ticket := self._admit(call)) is not None:
             finished: Future[Any] = Future()
             self._wait(call, work, ticket, finished)
@@ -60,23 +65,29 @@ class AdmittingExecutor(ThreadPoolExecutor):
                 self._turns.put(partial(self._resume, call, ticket))
         super().shutdown(wait, cancel_futures=cancel_futures)
         self._refusals.close()
+        self._health_checks.close()
 
     def _admit(self, call: ServerCall) -> Ticket | None:
-        ticket = call.admission.admit(monotonic())
+        ticket = call.admission.admit(monotonic(), self._timers)
         while ticket is not None and not self._timers.is_available():  # Nothing could end the wait.
             ticket = call.admission.admit(monotonic())
         return ticket
 
     def _dispatch(self, call: ServerCall, work: _Work) -> Future[Any]:
         try:
-            future = super().submit(work) if call.admission.refusal is None else self._refuse(work)
+            if call.admission.refusal is not None:
+                future = self._run_aside(work, self._refusals, _REFUSAL_WORKERS)
+            elif call.plan.is_health_check:  # Or an orchestrator would kill a server that is only busy.
+                future = self._run_aside(work, self._health_checks, self._max_workers)
+            else:
+                future = super().submit(work)
         except BaseException:
             call.abandon(monotonic())
             raise
         future.add_done_callback(partial(_abandon_if_never_started, call))
         return future
 
-    def _refuse(self, work: _Work) -> Future[Any]:
+    def _run_aside(self, work: _Work, workers: Workers, max_threads: int) -> Future[Any]:
         answered: Future[Any] = Future()
 
         def answer() -> None:
@@ -86,7 +97,7 @@ class AdmittingExecutor(ThreadPoolExecutor):
                 answered.set_result(None)
 
         try:
-            self._refusals.run(answer, _REFUSAL_WORKERS)
+            workers.run(answer, max_threads)
         except RuntimeError:  # No thread could be started.
             return super().submit(work)
         return answered

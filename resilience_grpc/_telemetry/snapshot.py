@@ -88,12 +88,29 @@ class MethodSnapshot:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ReplicaSnapshot:
+    """One address of a channel made by `channel` or `aio_channel`."""
+
+    target: str | None
+    services: tuple[str, ...]  # Those called through its channel.
+    address: str
+    state: str  # serving, ejected or unreachable
+    in_flight: int
+    latency: float | None  # Lately, in seconds.
+    attempts: int  # Since it was added, like the two below.
+    failures: int
+    ejections: int
+    ejected_for: float  # Seconds left.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     methods: tuple[MethodSnapshot, ...]
     load_shedding: LimitSnapshot | None
     reloads: int
     failed_reloads: int
     policy_error: str | None  # Why the file is not the policy in use.
+    replicas: tuple[ReplicaSnapshot, ...] = ()
 
 
 def take_snapshot(registry: Registry, now: float) -> Snapshot:

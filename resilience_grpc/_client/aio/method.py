@@ -76,7 +76,10 @@ class AioMethod(Method):
         if metadata is not None:
             metadata = with_header(metadata, None)
         options = metadata, credentials, wait_for_ready, compression
-        if not plan.is_fast or self.attachment.is_closed or (metadata and may_reject_metadata(metadata)):
+        is_unusual = (
+            self._hints.hints or self.attachment.is_closed or (metadata and may_reject_metadata(metadata))
+        )
+        if is_unusual or not plan.is_fast:
             return self.start(request, timeout, *options)
         scheduler = self._scheduler or self._on_current_loop()
         call, requests = ClientCall(plan, timeout, monotonic()), frozen_request(request, plan)
@@ -96,6 +99,7 @@ class AioMethod(Method):
     def driver(
         self, call: ClientCall, scheduler: LoopScheduler, requests: Requests, options: Options
     ) -> AioDriver:
+        call.hints = self._hints
         driver = AioDriver(
             call, self.sender("call", call.plan, requests, options), scheduler, self, self._shape
         )

@@ -36,7 +36,7 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
             metadata = with_header(metadata, None)
         options = metadata, credentials, wait_for_ready, compression
         plan = self._plan if self._epoch is self._registry.epoch else self.plan()
-        if not plan.is_fast:
+        if not plan.is_fast or self._hints.hints:
             return self.block(_with_call, request, timeout, options)
         call = ClientCall(plan, timeout, monotonic())
         try:
@@ -67,7 +67,7 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
     def _block_slowly(
         self, call: ClientCall, with_call: bool, request: Any, options: Options, error: Exception | None
     ) -> Any:
-        first = None
+        first, call.hints = None, self._hints
         if error is None:
             self._threads.loops.end_calls_of_closed_loops()
         else:

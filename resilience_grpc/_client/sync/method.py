@@ -33,7 +33,7 @@ class SyncMethod(Method):
             pair = self._block_on_hedges(call, request, options)
         else:
             # A handler's calls need their trailers, to pass the attempt count up.
-            has_call = with_call or current_request.get() is not None
+            has_call = with_call or current_request.get() is not None or bool(self._hints.hints)
             requests = (
                 self._requests(request, call) if self._shape.streams_requests else same_request(request)
             )

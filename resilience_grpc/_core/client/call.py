@@ -18,9 +18,11 @@ from grpc import StatusCode
 
 from ..._mechanisms.dependency import Dependency
 from ..._mechanisms.latency_tracker import LatencyTracker
+from ..._mechanisms.overload.admit_hints import AdmitHints
+from ..._mechanisms.overload.trend import sample_of
 from ..._mechanisms.statistics import Outcome
 from ..._mechanisms.ticket import Ticket
-from ..._policy.values import Priority
+from ..._policy.values import RANKS, Priority
 from ..classify import ABANDONED, Reply, Verdict, classify, classify_refusal
 from ..context import FOREVER, chosen_priority, current_request, detached_from
 from ..plans.plans import ClientPlan
@@ -48,6 +50,8 @@ class ClientCall:
     lease: Lease | None = None  # That of the attempt to come.
     replay: ReplayLog | None = None
     priority = _NORMAL
+    rank: int | None = None
+    hints: AdmitHints | None = None  # Those of its channel, which whoever makes the call sets.
     context: Context | None = None  # The caller's, where the call may end on another thread.
     # Set by a driver that can act on the request's cancellation.
     interrupt: Callable[[], object] | None = None
@@ -73,6 +77,7 @@ class ClientCall:
                 origin.has_side_effects = True
         else:
             self._inherited_count, self.priority = (request.attempt, request.sealed), request.priority
+            self.rank = request.rank
             if request.deadline < deadline and not plan.detached:
                 deadline = request.deadline
         self.request, self.deadline = request, deadline
@@ -80,6 +85,7 @@ class ClientCall:
             request.calls.add(self)
         if (priority := chosen_priority.get()) is not None:
             self.priority = priority
+        plan.statistics.open[self] = now
 
     @property
     def journal(self) -> Journal:
@@ -124,9 +130,9 @@ class ClientCall:
             count, is_sealed = self._inherited_count
         else:
             count, is_sealed = retries.count, retries.count_is_unknown or retries.is_sealed
-        if self.request is None and count == 1 and self.priority is _NORMAL:
+        if self.request is None and count == 1 and self.priority is _NORMAL and self.rank is None:
             return timeout, None
-        return timeout, format_header(count, is_sealed, timeout, self.priority)
+        return timeout, format_header(count, is_sealed, timeout, self.priority, self.rank)
 
     def start_attempt(self, lease: Lease, now: float) -> Attempt:
         """For a lease that has passed the gates."""
@@ -223,6 +229,7 @@ class ClientCall:
 
     def report(self, now: float) -> None:
         """Tells the request and the statistics, once. Then `publish` tells the observer."""
+        self.plan.statistics.open.pop(self, None)
         if self._has_reported:
             return
         self._has_reported = True
@@ -259,7 +266,21 @@ class ClientCall:
             return objection
         # A hedge is optional work, so it does not queue.
         may_wait_for = 0.0 if self.running else self.deadline - now
-        return pass_gates(lease, self.priority, may_wait_for, self.journal, now)
+        return pass_gates(
+            lease, self.priority, self._is_admitted(lease, now), may_wait_for, self.journal, now
+        )
+
+    def _is_admitted(self, lease: Lease, now: float) -> bool:
+        if (
+            self.hints is None
+            or not self.hints.hints
+            or self.plan.streaming
+            or lease.waiting_since is not None
+        ):
+            return True
+        if self.rank is None:
+            self.rank = int(self.plan.random() * RANKS)  # It is sent, so that the server does not draw again.
+        return self.hints.admits((self.plan.method, self.priority), lease, self.rank, now)
 
     def _count_attempt(self, now: float) -> None:
         if self.attempts_made:
@@ -321,6 +342,7 @@ class ClientCall:
 
     def _drop_lease(self, now: float) -> None:
         if self.lease is not None:
+            self._tell_hints(self.lease, ABANDONED, now)
             self.lease.end(Dependency.NOT_JUDGED, now, self.journal.note_transition)
             self.lease = None
 
@@ -335,7 +357,16 @@ class ClientCall:
             plan.throttler.record(self.priority, not verdict.is_refusal, now)
         if plan.service_time is not None and code is _OK:
             plan.service_time.record(latency)
-        if plan.limiter is not None and plan.limiter.adaptive is not None and code and not plan.streaming:
-            sample = plan.method, latency, lease.concurrency, code is _OK, verdict.outcome is Outcome.TIMEOUT
+        if plan.limiter is not None and plan.limiter.adaptive is not None and code is not None:
+            is_late = verdict.outcome is Outcome.TIMEOUT
+            sample = sample_of(latency, attempt.timeout or _NEVER, code is _OK, is_late, plan.streaming)
+        self._tell_hints(lease, verdict, now)
         lease.end(verdict.dependency, now, self.journal.note_transition, sample)
         self.running = tuple(each for each in self.running if each is not attempt)
+
+    def _tell_hints(self, lease: Lease, verdict: Verdict, now: float) -> None:
+        admit, subject = verdict.trailer.admit, (self.plan.method, self.priority)
+        if self.hints is not None and (self.hints.hints or admit is not None) and not self.plan.streaming:
+            if admit is not None or verdict.dependency is Dependency.WELL:
+                self.hints.hear(subject, admit, now)
+            self.hints.forget(subject, lease)

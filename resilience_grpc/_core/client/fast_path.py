@@ -54,6 +54,7 @@ def succeed_fast(call: ClientCall, trailers: Metadata | None, now: float) -> Non
             request.learn(read_trailer(trailers)._replace(pushback=None, contained=False))
         request.calls.discard(call)
         call.interrupt = None
+    plan.statistics.open.pop(call, None)
     plan.statistics.record(_SUCCEEDED, now - call.started_at, 1, now)
 
 

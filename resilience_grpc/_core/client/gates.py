@@ -8,9 +8,12 @@ from .lease import Lease
 
 
 def pass_gates(
-    lease: Lease, priority: Priority, may_wait_for: float, journal: Journal, now: float
+    lease: Lease, priority: Priority, is_admitted: bool, may_wait_for: float, journal: Journal, now: float
 ) -> Ticket | Reason | None:
-    """None once through. A ticket means to wait on it, and then to ask again with the same lease."""
+    """None once through. A ticket means to wait on it, and then to ask again with the same lease.
+
+    `is_admitted` is False if the server has said that it is shedding calls like this one.
+    """
     plan = lease.plan
     breaker, throttler, rate_limiter, limiter = plan.breaker, plan.throttler, plan.rate_limiter, plan.limiter
 
@@ -29,6 +32,8 @@ def pass_gates(
     if lease.waiting_since is not None:
         return None  # It has queued for its permit, and only the breaker is asked twice.
 
+    if not is_admitted and enforces(Reason.OVERLOAD):
+        return Reason.OVERLOAD
     if throttler is not None and not throttler.admit(priority, now) and enforces(Reason.THROTTLED):
         return Reason.THROTTLED
     if rate_limiter is not None:
@@ -39,7 +44,9 @@ def pass_gates(
         return None
     if Reason.CONCURRENCY_LIMIT in plan.observed:
         may_wait_for = 0.0
-    permit = limiter.acquire(lease, now, may_wait_for, plan.service_time.needed if plan.service_time else 0.0)
+    permit = limiter.acquire(
+        lease, plan.watched_as, now, may_wait_for, plan.service_time.needed if plan.service_time else 0.0
+    )
     if isinstance(permit, Ticket):
         lease.waiting_since = now
         return permit
@@ -52,4 +59,4 @@ def leave_queue(lease: Lease, now: float) -> bool:
     if lease.waiting_since is None or plan.limiter is None:
         return True
     plan.statistics.record_wait(now - lease.waiting_since)
-    return plan.limiter.redeem(lease)
+    return plan.limiter.redeem(lease, now)

@@ -36,11 +36,8 @@ class Journal:
         plan, events = self._plan, self._events
         if events:
             plan.statistics.record_events(map(counted, events), now)
-            self._unpublished.append(
-                CallRecord(
-                    "client", plan.method, plan.target, started_at, now, code, attempts, events, context
-                )
-            )
+            record = CallRecord("client", plan.method, plan.target, started_at, now, code, attempts, events)
+            self._unpublished.append(record._replace(context=context, is_grpc=not plan.is_command))
 
     def publish(self) -> None:
         plan = self._plan

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..._mechanisms.breaker import OnChange
 from ..._mechanisms.dependency import Dependency
-from ..._mechanisms.latency_gauge import Sample
+from ..._mechanisms.overload.trend import Sample
 from ..plans.plans import ClientPlan
 
 
@@ -18,7 +18,6 @@ class Lease:
     generation: int | None = None  # The breaker's, if that let it through.
     has_token = False  # From the rate limit, and not yet spent by sending.
     waiting_since: float | None = None
-    concurrency = 0
     _is_timed = False
     _owns_permit = True
 
@@ -29,8 +28,6 @@ class Lease:
         """The attempt is being sent."""
         plan = self.plan
         self.has_token = False
-        if plan.limiter is not None:
-            self.concurrency = plan.limiter.in_flight
         if plan.slow_call != math.inf and plan.breaker is not None and self.generation is not None:
             plan.breaker.time(self, self.generation, now + plan.slow_call)
             self._is_timed = True

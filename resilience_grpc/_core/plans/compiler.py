@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from ..._mechanisms.breaker import Breaker
@@ -10,9 +11,10 @@ from ..._mechanisms.budget import Budget
 from ..._mechanisms.health import Health
 from ..._mechanisms.latency_tracker import LatencyTracker
 from ..._mechanisms.limiter import Limiter
+from ..._mechanisms.overload.cpu_gate import CpuGate
+from ..._mechanisms.overload.shedder import Shedder
 from ..._mechanisms.rate_limiter import RateLimiter
 from ..._mechanisms.service_time import ServiceTime
-from ..._mechanisms.shedder import Shedder
 from ..._mechanisms.throttler import Throttler
 from ..._policy.levels import Level
 from ..._policy.loader import Policy
@@ -44,6 +46,7 @@ class Compiler:
     functions: Functions
     observer: Observer
     random: Callable[[], float]
+    cpu_time: Callable[[], float] | None = None  # The process's. A simulated one has none.
 
     def client(self, route: Route) -> ClientPlan:
         level = self.policy.client.level_for(route.service, route.method)
@@ -51,6 +54,7 @@ class Compiler:
         pool = self._pool(level, route) if route.is_command else None
         refusers = {
             Reason.CIRCUIT_OPEN: breaker,
+            Reason.OVERLOAD: None,
             Reason.THROTTLED: settings.throttle,
             Reason.RATE_LIMIT: settings.rate_limit,
         }
@@ -60,6 +64,7 @@ class Compiler:
             method=route.name,
             target=route.target,
             streaming=route.streaming,
+            is_command=route.is_command,
             observer=self.observer,
             random=self.random,
             statistics=self.states.statistics(Series("client", route.target, route.name)),
@@ -68,6 +73,7 @@ class Compiler:
             wait_for_ready=settings.wait_for_ready,
             idempotent=settings.idempotent,
             detached=settings.detached,
+            watched_as=None if settings.runs_to_deadline else (route.name, route.streaming),
             replay_memory=self.states.replay_memory,
             failure_codes=breaker.codes if breaker else FAILURE_CODES,
             refusal_codes=(settings.throttle or _DEFAULT_THROTTLE).codes,
@@ -114,10 +120,14 @@ class Compiler:
         def mechanism(key: str, create: Callable[..., _T]) -> _T | None:
             return self._mechanism(level, route, key, create) if applies(key) else None
 
-        shedder = None
+        shedder = cpu_gate = None
         if server.load_shedding is not None and not is_infrastructure:
             key = StateKey("server", "load_shedding", None, "")
             shedder = self.states.configured(key, Shedder, server.load_shedding)
+            if self.cpu_time is not None:
+                cpu_gate = self.states.get(
+                    key._replace(mechanism="cpu_gate"), partial(CpuGate, self.cpu_time)
+                )
         refusers = {
             Reason.RATE_LIMIT: settings.rate_limit,
             Reason.CONCURRENCY_LIMIT: settings.concurrency,
@@ -125,12 +135,13 @@ class Compiler:
             Reason.DEADLINE: None,
         }
         trust = settings.trust_priority
+        observed = self._observed(refusers, settings.mode or server.mode)
         return ServerPlan(
             method=route.name,
             streaming=route.streaming,
             observer=self.observer,
             statistics=self.states.statistics(Series("server", None, route.name)),
-            observed=self._observed(refusers, settings.mode or server.mode),
+            observed=observed,
             timeout=_time_limit(level, route, "timeout", settings.timeout),
             min_time_remaining=(applies("min_time_remaining") and settings.min_time_remaining) or 0.0,
             margin=server.deadline_margin,
@@ -140,6 +151,11 @@ class Compiler:
             limiter=mechanism("concurrency", Limiter),
             service_time=self._service_time("server", route, settings.concurrency),
             shedder=shedder,
+            # It cannot act without delaying calls.
+            cpu_gate=None if Reason.OVERLOAD in observed else cpu_gate,
+            watched_as=None if settings.runs_to_deadline else (route.name, route.streaming),
+            is_health_check=route.service.startswith("grpc.health.") and not route.streaming,
+            random=self.random,
         )
 
     def _observed(self, refusers: dict[Reason, Any], level_mode: str | None) -> frozenset[Reason]:

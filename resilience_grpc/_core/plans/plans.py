@@ -12,12 +12,14 @@ from ..._mechanisms.byte_pool import BytePool
 from ..._mechanisms.health import Health
 from ..._mechanisms.latency_tracker import LatencyTracker
 from ..._mechanisms.limiter import Limiter
+from ..._mechanisms.overload.cpu_gate import CpuGate
+from ..._mechanisms.overload.shedder import Shedder
 from ..._mechanisms.rate_limiter import RateLimiter
 from ..._mechanisms.response_cache import ResponseCache
 from ..._mechanisms.service_time import ServiceTime
-from ..._mechanisms.shedder import Shedder
 from ..._mechanisms.statistics import Statistics
 from ..._mechanisms.throttler import Throttler
+from ..._mechanisms.ticket import Method
 from ..._policy.schema import Backoff, Batch, Fallback
 from ..._policy.values import Margin, Priority
 from ..events import Observer
@@ -32,6 +34,7 @@ class ClientPlan:
     method: str  # package.Service/Method
     target: str | None
     streaming: bool
+    is_command: bool
     observer: Observer
     random: Callable[[], float]
     statistics: Statistics
@@ -42,6 +45,7 @@ class ClientPlan:
     wait_for_ready: bool | None
     idempotent: bool | None
     detached: bool
+    watched_as: Method  # By an adaptive limit.
 
     max_attempts: int = 1
     retry_codes: frozenset[StatusCode] = frozenset()
@@ -87,8 +91,9 @@ class ClientPlan:
 
 # What the fast path honours, or what plays no part in a first attempt that succeeds.
 FAST_FIELDS = frozenset(
-    """method target observer random statistics observed timeout attempt_timeout wait_for_ready idempotent
-    detached max_attempts retry_codes backoff budget replay_buffer replay_memory failure_codes refusal_codes
+    """method target is_command observer random statistics observed timeout attempt_timeout wait_for_ready idempotent
+    detached watched_as max_attempts retry_codes backoff budget replay_buffer replay_memory failure_codes
+    refusal_codes
     breaker breaker_name limiter is_fast ignored_metadata cache functions""".split()  # noqa: SIM905
 )
 _UNUSED = (None, False, math.inf)
@@ -117,3 +122,7 @@ class ServerPlan:
     limiter: Limiter | None
     service_time: ServiceTime | None
     shedder: Shedder | None
+    cpu_gate: CpuGate | None
+    watched_as: Method
+    is_health_check: bool
+    random: Callable[[], float]

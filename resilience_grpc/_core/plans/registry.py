@@ -25,12 +25,20 @@ _T = TypeVar("_T")
 class Registry:
     """Past MAX_PLANS on a side the oldest plan is dropped, and with it any state that nothing else uses."""
 
-    def __init__(self, policy: Policy, observer: Observer, random: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        observer: Observer,
+        random: Callable[[], float],
+        cpu_time: Callable[[], float] | None = None,
+    ) -> None:
         self.functions = Functions()
         self.observer = observer
         self.reloads = self.failed_reloads = 0
         self.policy_error: str | None = None  # Why the file is not the policy in use.
-        self._compiler = Compiler(policy, States(policy.file.client), self.functions, observer, random)
+        self._compiler = Compiler(
+            policy, States(policy.file.client), self.functions, observer, random, cpu_time
+        )
         self.reset()
 
     @property

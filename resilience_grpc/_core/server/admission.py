@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-from ..._mechanisms.latency_gauge import Sample
+from ..._mechanisms.overload.cpu_gate import TICK, CpuGate
+from ..._mechanisms.overload.trend import Sample, sample_of
 from ..._mechanisms.semaphore import Semaphore
 from ..._mechanisms.ticket import Ticket
-from ..._policy.values import Priority
+from ..context import FOREVER
 from ..events import Event
 from ..plans.plans import ServerPlan
 from ..refusals import Reason, Refusal
+from ..scheduler import Scheduler
 
 _NEVER = math.inf
 _LIMITED, _OVERLOADED = Reason.CONCURRENCY_LIMIT, Reason.OVERLOAD
@@ -25,22 +27,39 @@ class Admission:
     is_admitted = False
     events: tuple[Event, ...] = ()
     _has_waited = _has_token = False
-    _waiting_at: Semaphore[Any] | None = None
+    _waiting: tuple[Semaphore[Any] | None, Ticket] | None = None  # No semaphore: at the CPU gate.
+    _observed_full: tuple[Semaphore[Any], ...] = ()
 
-    def __init__(
-        self, plan: ServerPlan, priority: Priority, stated_timeout: float | None, now: float
-    ) -> None:
+    def __init__(self, plan: ServerPlan, level: int, stated_timeout: float | None, now: float) -> None:
         self._plan = plan
-        self._priority = priority
+        self._level = level
         self.arrived_at = self._admitted_at = now
-        # grpcio shows the real deadline only to the handler. Until then there is the caller's word.
+        # grpcio shows the real deadline only later. Until then there is the caller's word.
         self.deadline = _NEVER if stated_timeout is None else now + stated_timeout
-        self._held: dict[Semaphore[Any], int] = {}  # With the calls in flight when each was taken.
+
+    @property
+    def admitted_ranks(self) -> int | None:
+        """What to tell the caller, if calls like this one are being shed."""
+        plan = self._plan
+        shedder, gate = plan.shedder, plan.cpu_gate
+        if shedder is None or not (shedder.queue.is_overloaded or (gate and gate.queue.is_overloaded)):
+            return None
+        queues = [shedder.queue] * shedder.is_shedding(plan.watched_as)
+        queues += [gate.queue] if gate and gate.queue.is_overloaded else []
+        return (
+            None
+            if _OVERLOADED in plan.observed
+            else min((each.admitted_ranks(self._level) for each in queues), default=None)
+        )
+
+    def learn_deadline(self, time_remaining: float | None, now: float) -> None:
+        if time_remaining is not None and time_remaining < FOREVER:
+            self.deadline = now + time_remaining
 
     def screen(self, now: float) -> None:
         """On arrival: refuses at once if a limit is full, and takes no permit."""
         plan = self._plan
-        if plan.limiter is not None and plan.limiter.refuses():
+        if plan.limiter is not None and plan.limiter.refuses(plan.watched_as, now):
             self._refuse(_LIMITED, now)
         if plan.rate_limiter is not None and self.refusal is None:
             wait = plan.rate_limiter.take(now)
@@ -48,24 +67,43 @@ class Admission:
             if wait:
                 self._refuse(Reason.RATE_LIMIT, now)
                 self.retry_after = wait if self.refusal else None
-        if plan.shedder is not None and self.refusal is None and plan.shedder.refuses(self._priority, now):
+        if (gate := plan.cpu_gate) is not None and gate.is_closed:
+            gate.arrivals += 1
+            if self.refusal is None and gate.queue.refuses(self._level):
+                self._refuse(_OVERLOADED, now)
+        if (
+            plan.shedder is not None
+            and self.refusal is None
+            and plan.shedder.refuses(plan.watched_as, self._level, now)
+        ):
             self._refuse(_OVERLOADED, now)
 
-    def admit(self, now: float) -> Ticket | None:
-        """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`."""
+    def admit(self, now: float, scheduler: Scheduler | None = None) -> Ticket | None:
+        """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`.
+
+        The CPU gate needs a `scheduler`. A call that already occupies a thread has none, and does not wait
+        there.
+        """
         plan, ticket = self._plan, None
-        limiter, shedder = plan.limiter, plan.shedder
-        if (semaphore := self._waiting_at) is not None:
-            self._waiting_at = None
-            self._take(semaphore, semaphore.redeem(self), now)
-        if limiter is not None and self.refusal is None and limiter not in self._held:
+        limiter, shedder, gate = plan.limiter, plan.shedder, plan.cpu_gate
+        if self._waiting is not None:
+            self._stop_waiting(*self._waiting, now)
+        if (
+            gate is not None
+            and gate.is_closed
+            and scheduler is not None
+            and not (self._has_waited or self.refusal)
+        ):
+            ticket = self._take(None, gate.enter(self, self._level, self.deadline - now, now), now)
+            if gate.claim_ticks(now):
+                _keep_ticking(gate, scheduler)
+        if limiter is not None and ticket is None and self._needs(limiter):
             needed = plan.service_time.needed if plan.service_time else 0.0
-            ticket = self._take(
-                limiter, limiter.acquire(self, now, self._time_to_spare(_LIMITED, now), needed), now
-            )
-        if shedder is not None and self.refusal is None and ticket is None and shedder not in self._held:
-            answer = shedder.take_if_free(self, self._priority) or shedder.acquire(
-                self, self._priority, self._time_to_spare(_OVERLOADED, now), now
+            answer = limiter.acquire(self, plan.watched_as, now, self._time_to_spare(_LIMITED, now), needed)
+            ticket = self._take(limiter, answer, now)
+        if shedder is not None and ticket is None and self._needs(shedder):
+            answer = shedder.take(self, plan.watched_as, now) or shedder.acquire(
+                self, plan.watched_as, self._level, self._time_to_spare(_OVERLOADED, now), now
             )
             ticket = self._take(shedder, answer, now)
         if ticket is not None:
@@ -81,41 +119,54 @@ class Admission:
         plan = self._plan
         if time_remaining is not None:
             self.deadline = now + time_remaining
-            needed = plan.min_time_remaining
-            # A call that never queued is not second-guessed: its caller may know that it will be quick.
-            if self._has_waited and plan.shedder is not None:
-                needed = max(needed, plan.shedder.baseline(plan.method))
-            if time_remaining < needed and self.refusal is None:
+            if time_remaining < plan.min_time_remaining and self.refusal is None:
                 self._refuse(Reason.DEADLINE, now)
+            if plan.cpu_gate is not None and self.refusal is None:
+                plan.cpu_gate.note_start(plan.method, time_remaining, now)
         self._has_token = False
-        # A stream's length is no latency, and its idle hours are no load.
-        if plan.streaming and plan.shedder is not None and self._held.pop(plan.shedder, None) is not None:
+        # A watch's idle hours are no load. Only an adaptive limit can tell it from a stream that is work.
+        if plan.streaming and plan.shedder is not None and plan.shedder.adaptive is None:
             plan.shedder.release(self, now)
 
     def give_up(self, now: float) -> None:
         """The caller has gone, and the handler runs on."""
-        for semaphore in list(self._held):
-            if (sample := self._sample(semaphore, now, False, True)) is not None:
-                semaphore.give_up_on(self, sample, now)
+        for semaphore in (self._plan.shedder, self._plan.limiter):
+            if semaphore is not None:
+                semaphore.give_up_on(self, self._sample(now, False, True), now)
 
-    def end(self, now: float, succeeded: bool = False, was_late: bool = False) -> None:
+    def end(self, now: float, succeeded: bool = False, was_given_up: bool = False) -> None:
         plan = self._plan
+        if self._waiting is not None and plan.cpu_gate is not None:
+            plan.cpu_gate.leave(self)
         for semaphore in (plan.shedder, plan.limiter):
             if semaphore is not None:
-                semaphore.release(self, now, self._sample(semaphore, now, succeeded, was_late))
+                sample = self._sample(now, succeeded, was_given_up) if semaphore.adaptive else None
+                semaphore.release(self, now, sample)
         if succeeded and plan.service_time is not None:
             plan.service_time.record(now - self._admitted_at)
         if self._has_token and plan.rate_limiter is not None:
             self._has_token = False
             plan.rate_limiter.give_back()
 
-    def _take(self, semaphore: Semaphore[Any], answer: bool | Ticket, now: float) -> Ticket | None:
-        if isinstance(answer, Ticket):
-            self._waiting_at, self._has_waited = semaphore, True
+    def _needs(self, semaphore: Semaphore[Any]) -> bool:
+        return self.refusal is None and self not in semaphore.holders and semaphore not in self._observed_full
+
+    def _stop_waiting(self, semaphore: Semaphore[Any] | None, ticket: Ticket, now: float) -> None:
+        self._waiting = None
+        if semaphore is None and self._plan.cpu_gate is not None:
+            self._plan.cpu_gate.leave(self)
+        self._take(semaphore, bool(ticket.granted) if semaphore is None else semaphore.redeem(self, now), now)
+
+    def _take(self, semaphore: Semaphore[Any] | None, answer: bool | Ticket, now: float) -> Ticket | None:
+        if answer is True:
+            return None
+        if answer is not False:
+            self._waiting, self._has_waited = (semaphore, answer), True
             return answer
-        self._held[semaphore] = semaphore.in_flight
-        if not answer:
-            self._refuse(_OVERLOADED if semaphore is self._plan.shedder else _LIMITED, now)
+        self._observed_full += () if semaphore is None else (semaphore,)
+        self._refuse(
+            _LIMITED if semaphore is not None and semaphore is self._plan.limiter else _OVERLOADED, now
+        )
         return None
 
     def _time_to_spare(self, limit: Reason, now: float) -> float:
@@ -123,12 +174,12 @@ class Admission:
             return 0.0  # A limit that is only observed may not delay a call either.
         return self.deadline - now - self._plan.min_time_remaining
 
-    def _sample(
-        self, semaphore: Semaphore[Any], now: float, succeeded: bool, was_late: bool
-    ) -> Sample | None:
-        if semaphore.adaptive is None or self._plan.streaming or not self.is_admitted or self.refusal:
+    def _sample(self, now: float, succeeded: bool, was_given_up: bool) -> Sample | None:
+        if not self.is_admitted or self.refusal is not None:
             return None
-        return self._plan.method, now - self._admitted_at, self._held.get(semaphore, 0), succeeded, was_late
+        since = self._admitted_at
+        in_time = succeeded and not was_given_up and now <= self.deadline
+        return sample_of(now - since, self.deadline - since, in_time, was_given_up, self._plan.streaming)
 
     def _refuse(self, reason: Reason, now: float) -> None:
         name = "would_reject" if reason in self._plan.observed else "rejected"
@@ -137,3 +188,11 @@ class Admission:
             self.end(now)
         if not any(event.attributes["reason"] == reason for event in self.events):
             self.events += (Event(name, now, {"reason": reason.value}),)
+
+
+def _keep_ticking(gate: CpuGate, scheduler: Scheduler) -> None:
+    def tick() -> None:
+        if gate.tick(scheduler.now()):
+            scheduler.call_later(TICK, tick)
+
+    scheduler.call_later(TICK, tick)

@@ -11,9 +11,10 @@ import threading
 
 from grpc import StatusCode
 
+from ..._mechanisms.overload.ranked_queue import level_of
 from ..._mechanisms.statistics import Outcome
 from ..._policy.schema import FAILURE_CODES
-from ..._policy.values import Priority
+from ..._policy.values import RANKS, Priority
 from ..classify import outcome_of
 from ..context import FOREVER, RequestContext
 from ..events import CallRecord, counted
@@ -36,11 +37,13 @@ class ServerCall:
     has_started = _finished = _abandoned = _on_a_thread = False
 
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
-        attempt, sealed, timeout, asked, retried = read_header(metadata)
+        attempt, sealed, timeout, asked, retried, rank = read_header(metadata)
         priority = plan.priority if asked is None else _granted(asked, plan)
         self.plan = plan
-        self.admission = Admission(plan, priority, timeout, now)
-        self.request = RequestContext(attempt, sealed, priority)
+        if rank is None:
+            rank = int(plan.random() * RANKS)
+        self.admission = Admission(plan, level_of(priority, rank), timeout, now)
+        self.request = RequestContext(attempt, sealed, priority, rank)
         if retried:
             self.request.was_retried_by_proxy = True
         self._metadata = metadata
@@ -50,6 +53,9 @@ class ServerCall:
         """Whether the handler may run. If not, its admission has a `refusal`."""
         self.has_started = True
         plan = self.plan
+        plan.statistics.open[self] = self.admission.arrived_at
+        if self._finished:  # The RPC ended a moment ago, on another thread.
+            plan.statistics.open.pop(self, None)
         passed_on = plan.timeout
         if time_remaining is not None and time_remaining < FOREVER:
             # What is kept back lets a timeout further down return as a reply, with its trailers.
@@ -65,6 +71,8 @@ class ServerCall:
     def trailers(self, own: Metadata | None, failed: bool) -> Pairs | None:
         """The trailers to send in place of the handler's `own`, or None to leave those alone."""
         trailer = self.request.trailer(failed)
+        if (admit := self.admission.admitted_ranks) is not None:
+            trailer = (trailer or Trailer(self.request.attempt))._replace(admit=admit)
         if trailer is not None:
             return with_trailers(own, format_trailers(trailer))
         return with_trailers(own, ()) if own else None
@@ -75,7 +83,12 @@ class ServerCall:
         assert refusal is not None
         self.finish(now, REFUSAL_CODE)
         trailer = Trailer(
-            self.request.attempt, retried, refusal.reason.value, self.admission.retry_after, retried=retried
+            self.request.attempt,
+            retried,
+            refusal.reason.value,
+            self.admission.retry_after,
+            retried=retried,
+            admit=self.admission.admitted_ranks,
         )
         return refusal.details, format_trailers(trailer)
 
@@ -110,6 +123,7 @@ class ServerCall:
             self._finished = True
         self.request.is_over = True
         plan, admission = self.plan, self.admission
+        plan.statistics.open.pop(self, None)
         admission.end(now, code is _OK, self._abandoned)
         outcome = _SUCCEEDED if code is _OK and not self._abandoned else self._outcome_of(code, now)
         has_latency = admission.refusal is None and not plan.streaming

@@ -71,7 +71,7 @@ class _Batch:
     ) -> None:
         self._plan, self._invocation, self._batcher = first.plan, invocation, batcher
         self._batches, self._group, self._transport = batches, group, transport
-        self._request = BatchContext(first.retries.count, first.retries.is_sealed, first.priority)
+        self._request = BatchContext(first.retries.count, first.retries.is_sealed, first.priority, first.rank)
         self._scope = scope_under(self._request)
         self._once = threading.Lock()
 

@@ -33,7 +33,7 @@ def collapse(
         wait_in(flights, flight, waiter, call, transport.scheduler)
         if flight is candidate:
             request = call.request and RequestContext(
-                call.retries.count, call.retries.is_sealed, call.priority
+                call.retries.count, call.retries.is_sealed, call.priority, call.rank
             )
             scope_under(request).run(_fly, call, flights, flight, transport, fetch)
     except BaseException:
@@ -45,7 +45,8 @@ def collapse(
 
 def _fly(first: ClientCall, flights: Groups, flight: SharedWork, transport: Transport, fetch: Fetch) -> None:
     shared = ClientCall(first.plan, None, first.started_at)
-    shared.is_shared, shared.reports_itself = True, False
+    shared.is_shared, shared.reports_itself, shared.hints = True, False, first.hints
+    del first.plan.statistics.open[shared]  # Its callers are in flight in its place.
     try:
         work = fetch(shared)
     except Exception as error:  # Whoever has joined meanwhile gets it too.

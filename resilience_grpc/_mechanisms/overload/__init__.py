@@ -1,0 +1,1 @@
+"""Finding an overload, and choosing which calls to serve in one."""

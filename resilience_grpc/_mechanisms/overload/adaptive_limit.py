@@ -1,0 +1,215 @@
+"""A concurrency limit that waits for harm.
+
+    watching  There is no limit. A method that is late, or whose backlog is growing (see `trend`), starts a
+              test. It is then limited, together with any other that has slowed.
+    testing   The limit is below what the server can work on, so that latency shows its floor. While calls are
+              still late, it is cut further. A method that this does not help is let go, and its next test
+              comes twice as late.
+    holding   The limit is a little more than the calls being worked on, which is those in flight divided by
+              their slowdown from the floor (Little's law). Before any large cut, and ever more rarely
+              otherwise, the floor is tested again: latency alone cannot tell a queue from slower work.
+
+Once few calls have been refused for a while, the limit goes.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from enum import Enum
+
+from .trend import OpenCall, Sample, Trend
+from .window import Window
+
+_GAIN = 1.75  # Calls in flight for each one being worked on: enough that the server never runs dry.
+_LEAST_GAIN = 1.1
+_SHARE_OF_DEADLINE = 0.7  # The most that the gain may cost a call.
+_TEST_DEPTH = 0.75  # Of the calls being worked on.
+_DEEPER = 4
+_LARGE_CUT = 0.7
+_HELPED = 0.8
+_WINDOWS_BETWEEN_TESTS = 8
+_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
+_FEW_REFUSED = 0.1
+_SHORTEST_CALM = 2.0
+_SHORTEST_SILENCE = 0.5
+_MAX_METHODS = 10_000
+
+
+class State(Enum):
+    WATCHING = "watching"
+    TESTING = "testing"
+    HOLDING = "holding"
+
+
+class AdaptiveLimit:
+    """Not thread-safe. A method is named by a pair of its name and whether it streams."""
+
+    def __init__(self, lowest: int) -> None:
+        self.lowest = lowest
+        self.state = State.WATCHING
+        self.limit = math.inf
+        self.latency = 0.0  # Of the limited methods, lately.
+        self.limited: dict[tuple[str, bool], Trend] = {}
+        self._trends: dict[tuple[str, bool], Trend] = {}
+        # The latency that each method on trial must get under, if the limit is to keep it.
+        self._on_trial: dict[Trend, float] = {}
+        self._pauses: defaultdict[Trend, float] = defaultdict(float)
+        self._left_alone_until: defaultdict[Trend, float] = defaultdict(float)
+        self._window = Window(0.0)
+        self._floor = self._rate = self._heard_at = self._counting_since = 0.0
+        self._offered = self._refused = 0.0
+        self._windows_to_test = self._test_interval = _WINDOWS_BETWEEN_TESTS
+
+    def has_room(self, method: tuple[str, bool] | None) -> bool:
+        if method not in self.limited:
+            return True
+        # Calls whose callers have gone may never end, so a few more always go in to see how things stand.
+        in_flight = self._in_flight()
+        return (
+            in_flight < self.limit
+            or in_flight - sum(len(each.given_up) for each in self.limited.values()) < self.lowest
+        )
+
+    def start(self, holder: Hashable, method: tuple[str, bool], now: float) -> None:
+        trend = self._trends.get(method)
+        if trend is None:
+            if len(self._trends) >= _MAX_METHODS:
+                return
+            trend = self._trends[method] = Trend(method[1], now)
+        is_limited = method in self.limited
+        trend.start(holder, self._in_flight() + 1 if is_limited else 0, now)
+        self._offered += is_limited
+
+    def note_refusal(self, now: float, weight: float = 1.0) -> None:
+        self._offered += 1
+        self._refused += weight
+        # If calls that last hold every permit, no news will come to raise the limit.
+        if self.limited and now - self._heard_at > max(_SHORTEST_SILENCE, 2 * self.latency):
+            self._heard_at = now
+            if not any(each.given_up for each in self.limited.values()):
+                self._move(2 * self._in_flight(), now)
+
+    def record(
+        self, holder: Hashable, method: tuple[str, bool], sample: Sample | None, now: float, has_ended: bool
+    ) -> None:
+        """A call is heard of when its caller gives up, if that comes first, and when it ends."""
+        trend = self._trends.get(method)
+        if trend is None or (call := trend.open.get(holder)) is None:
+            return
+        is_news = holder not in trend.given_up
+        if has_ended:
+            trend.given_up.discard(holder)
+            del trend.open[holder]
+        else:
+            trend.given_up.add(holder)
+        if not is_news:
+            return
+        trend.record(call, sample, now)
+        if method in self.limited:
+            self._heard_at = now
+            if sample is not None:
+                self._measure(trend, call, sample, now)
+        elif trend.is_late or trend.is_growing or (self.limited and trend.is_slow and trend.has_risen):
+            self._start_trial(method, trend, now)
+        if self.limited:
+            self.review(now)
+
+    def review(self, now: float) -> None:
+        if self.limited and now - self._counting_since >= max(_SHORTEST_CALM, 2 * self.latency):
+            if self._refused < _FEW_REFUSED * self._offered or not self._offered:
+                self._let_go(list(self.limited), now)
+            self._counting_since, self._offered, self._refused = now, 0, 0
+
+    def _in_flight(self) -> int:
+        return sum(len(trend.open) for trend in self.limited.values())
+
+    def _start_trial(self, method: tuple[str, bool], trend: Trend, now: float) -> None:
+        if now < self._left_alone_until[trend]:
+            return
+        if not self.limited:
+            self._rate = self._floor = 0.0
+            self._counting_since, self._offered, self._refused = now, 0, 0
+            self._test_interval, self.latency = _WINDOWS_BETWEEN_TESTS, trend.quick
+        work = self._rate * self._floor
+        for name, each in self._trends.items():
+            shows_it = name == method or (
+                each.is_slow and each.has_risen and now >= self._left_alone_until[each]
+            )
+            if shows_it and name not in self.limited:
+                self.limited[name] = each
+                self._on_trial[each] = math.inf if each.is_late else _HELPED * each.quick
+                self._rate += each.rate
+                work += each.rate * each.calm if each.rate else len(each.open) / _DEEPER
+        self._heard_at = now
+        self._test(min(work, self.limit), now)
+
+    def _test(self, limit: float, now: float) -> None:
+        self.state = State.TESTING
+        self._move(limit, now)
+
+    def _move(self, limit: float, now: float) -> None:
+        self.limit, self._window = max(self.lowest, round(limit)), Window(now)
+
+    def _measure(self, trend: Trend, call: OpenCall, sample: Sample, now: float) -> None:
+        window, latency = self._window, now - call.started_at
+        # A call that went in over the limit tells of the old backlog, unless it was quick all the same.
+        is_behind_backlog = call.concurrency > self.limit and (sample.was_late or latency > 2 * trend.calm)
+        if call.started_at < window.since or not call.concurrency or is_behind_backlog:
+            return
+        window.add(trend, latency, call.concurrency, sample)
+        if window.is_conclusive(self.limit):
+            self.latency = window.latency
+            if self.state is State.TESTING:
+                self._conclude(window, now)
+            else:
+                self._steer(window, now)
+
+    def _conclude(self, window: Window, now: float) -> None:
+        unhelped = [
+            name
+            for name, trend in self.limited.items()
+            if (latency := window.latency_of(trend)) and latency >= self._on_trial.get(trend, math.inf)
+        ]
+        if window.is_late and len(unhelped) == window.methods and self.limit > self.lowest:
+            self._test(self.limit / _DEEPER, now)
+            return
+        for name, trend in self.limited.items():
+            if name in unhelped:
+                self._pauses[trend] = min(_LONGEST_PAUSE, 2 * self._pauses[trend] or _FIRST_PAUSE)
+                self._left_alone_until[trend] = now + max(self._pauses[trend], trend.quick)
+            elif window.latency_of(trend):
+                self._on_trial.pop(trend, None)
+        if unhelped:
+            self._let_go(unhelped, now)
+            self._window = Window(now)  # They were in this reading, so the rest are measured again.
+            return
+        if window.latency > _HELPED * self._floor:
+            self._test_interval *= 2
+        self.state, self._floor, self._windows_to_test = State.HOLDING, window.latency, self._test_interval
+        work = max(window.concurrency, self._rate * self._floor)
+        self._rate = window.concurrency / window.latency
+        self._move(self._limit_for(work, window), now)
+
+    def _steer(self, window: Window, now: float) -> None:
+        self._floor = min(self._floor, (self._floor + window.latency) / 2)
+        self._rate = window.concurrency / window.latency
+        work = min(window.concurrency, self._rate * self._floor)
+        target = self._limit_for(work, window)
+        self._windows_to_test -= 1
+        if window.is_late or target < _LARGE_CUT * window.concurrency or not self._windows_to_test:
+            self._test(_TEST_DEPTH * work, now)
+        elif target < window.concurrency:
+            self._move((target + self.limit) / 2, now)
+        else:
+            self._move(max(target, self.limit), now)
+
+    def _limit_for(self, work: float, window: Window) -> float:
+        return max(_LEAST_GAIN, min(_GAIN, _SHARE_OF_DEADLINE * window.allowed / self._floor)) * work + 1
+
+    def _let_go(self, methods: list[tuple[str, bool]], now: float) -> None:
+        for method in methods:
+            trend = self.limited.pop(method)
+            self._on_trial.pop(trend, None)
+            trend.forget(now)
+        if not self.limited:
+            self.state, self.limit = State.WATCHING, math.inf

@@ -1,0 +1,159 @@
+"""Whether one method's callers are being hurt, or soon will be.
+
+Calls are grouped into *cohorts* by when they started, and a cohort is judged by its quickest tenth. A queue
+delays even the quickest calls. Long polls, hurried callers and a slow tail do not.
+
+- The method is **late** when, in three cohorts in a row, even the quickest calls used nearly all their time.
+- Its backlog is **growing** when its quickest calls have slowed by half three times, older calls end before
+  newer ones, and the calls in flight would outlast a deadline at the best rate that the method has shown.
+"""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+NEARLY_ALL = 0.8  # Of a call's time.
+_FEWEST_IN_COHORT = 12
+_MOST_IN_COHORT = 50  # The rest of a busy method's calls are not looked at.
+_COHORTS_IN_DEADLINE = 40
+_IN_A_ROW = 3
+_RISE = 1.5
+_SLOW = 3.0  # Times the calm latency.
+_PATIENCE = 20.0  # What a caller with a long deadline, or none, is taken to put up with.
+
+
+class Sample(NamedTuple):
+    """How a call ended. One that failed quickly has none, since it did none of the work."""
+
+    allowed: float  # The time that it had.
+    was_late: bool
+
+
+class Cohort:
+    def __init__(self, started_at: float) -> None:
+        self.started_at = started_at
+        self.size = self.late = 0
+        self.served: list[tuple[float, float]] = []  # The latency and allowed time of each.
+        self.is_full = False
+
+
+class OpenCall(NamedTuple):
+    started_at: float
+    concurrency: int
+    cohort: Cohort | None
+
+
+class Trend:
+    """Not thread-safe."""
+
+    def __init__(self, is_stream: bool, now: float) -> None:
+        self.open: dict[Hashable, OpenCall] = {}
+        self.given_up: set[Hashable] = set()  # Open calls whose callers have gone.
+        self.calm = math.inf  # The latency of its quickest calls, at their best.
+        self.quick = 0.0  # The same, now.
+        self.rate = 0.0  # Calls served a second, at its recent best.
+        self.is_late = self.is_growing = False
+        self._is_stream = is_stream
+        self._cohort = Cohort(now)
+        self._allowed = 0.0
+        self._calm_rate = 0.0
+        self.forget(now)
+
+    @property
+    def is_slow(self) -> bool:
+        return self.quick > _SLOW * self.calm
+
+    @property
+    def has_risen(self) -> bool:
+        """Lately, as opposed to having been slow for a long time."""
+        return self._rises > 0 or self._late_cohorts > 0
+
+    def forget(self, now: float) -> None:
+        """Calls that started before now are no evidence of what follows."""
+        self._judged_until = now
+        self._late_cohorts = self._rises = self._served = self._late = 0
+        self._level, self._level_cohort, self._counting_since = math.inf, self._cohort, now
+        self._before_level = self._cohort
+        self.is_late = self.is_growing = False
+
+    def start(self, holder: Hashable, concurrency: int, now: float) -> None:
+        cohort = self._cohort
+        if (
+            cohort.size >= _FEWEST_IN_COHORT
+            and now - cohort.started_at >= self._allowed / _COHORTS_IN_DEADLINE
+        ):
+            cohort.is_full = True
+            self._judge(cohort, now)
+            cohort = self._cohort = Cohort(now)
+        is_counted = cohort.size < _MOST_IN_COHORT
+        cohort.size += is_counted
+        self.open[holder] = OpenCall(now, concurrency, cohort if is_counted else None)
+
+    def record(self, call: OpenCall, sample: Sample | None, now: float) -> None:
+        cohort = call.cohort
+        if sample is not None:
+            self._late += sample.was_late
+            self._served += not sample.was_late
+        if cohort is None:
+            return
+        if sample is None:
+            cohort.size -= 1
+        elif sample.was_late:
+            cohort.late += 1
+        else:
+            cohort.served.append((now - call.started_at, sample.allowed))
+        if cohort.is_full:
+            self._judge(cohort, now)
+
+    def _judge(self, cohort: Cohort, now: float) -> None:
+        tenth = cohort.size // 10 + 1
+        if cohort.started_at < self._judged_until or not cohort.size:
+            return
+        if len(cohort.served) >= tenth:
+            self.quick, allowed = sorted(cohort.served)[tenth - 1]
+            self.calm = min(self.calm, self.quick)
+            is_late = self.quick >= NEARLY_ALL * allowed
+            self._follow_rise(cohort, allowed, now)
+        elif cohort.size - cohort.late < tenth:
+            self.quick = now - cohort.started_at
+            # Streams that never end of themselves are watches, and a deadline is how they are meant to end.
+            is_late = not self._is_stream or self.calm < math.inf
+        else:
+            return
+        self._judged_until = math.nextafter(cohort.started_at, math.inf)
+        self._late_cohorts = self._late_cohorts + 1 if is_late else 0
+        if not is_late:
+            self._late = 0
+        self.is_late = (
+            self._late_cohorts >= _IN_A_ROW and self._late >= self._late_cohorts * _FEWEST_IN_COHORT / 2
+        )
+
+    def _follow_rise(self, cohort: Cohort, allowed: float, now: float) -> None:
+        self._allowed = patience = (
+            _PATIENCE if allowed == math.inf else min(allowed, max(_PATIENCE, allowed / 2))
+        )
+        elapsed = now - self._counting_since
+        rate = self._served / elapsed if elapsed else 0.0
+        self.rate, self.is_growing = max(rate, self._calm_rate), False
+        earlier = self._level_cohort
+        if self.quick >= _RISE * self._level:
+            self._rises += 1
+            self._level, self._level_cohort, self._before_level = self.quick, cohort, earlier
+        elif self.quick < self._level / _RISE or elapsed > patience * (1 + self._rises):
+            # It has fallen or levelled off, so this is the rate at which it keeps up.
+            if self._served >= _MOST_IN_COHORT:
+                self._calm_rate = rate
+            self._level, self._level_cohort = self.quick, cohort
+            self._rises, self._served, self._counting_since = 0, 0, now
+        if self._rises >= _IN_A_ROW and (allowed < math.inf or not self._is_stream):
+            is_in_order = len(self._before_level.served) > self._before_level.size / 2
+            self.is_growing = is_in_order and len(self.open) >= self.rate * patience
+
+
+def sample_of(
+    latency: float, allowed: float, succeeded: bool, was_given_up: bool, is_stream: bool
+) -> Sample | None:
+    # A caller may leave a stream whenever it has had enough.
+    if not succeeded and latency < NEARLY_ALL * allowed and (is_stream or not was_given_up):
+        return None
+    return Sample(allowed, not succeeded)
