@@ -5,8 +5,8 @@ from pydantic import BaseModel
 from .._policy import schema
 
 _RUNS_TO_DEADLINE = (
-    "Whether these calls last until their deadline by design, as long polls do. An adaptive limit then leaves "
-    "them alone."
+    "Whether these calls last until their deadline by design, as long polls do. An adaptive limit then "
+    "leaves them alone."
 )
 _PER = "Whether each method has its own, or a service's methods share one."
 _MODE = "`observe` reports what this would refuse, and refuses nothing. Unset, the level's `mode` applies."
@@ -126,7 +126,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "mode": _MODE,
     },
     schema.Limit: {
-        "limit": "Calls in flight. `adaptive` sets no limit until callers are being hurt, and then finds one.",
+        "limit": "Calls in flight. `adaptive` sets none until callers are being hurt, and then finds one.",
         "min_limit": "The lowest that an adaptive limit may go.",
         "max_limit": "The highest that an adaptive limit may go.",
         "mode": _MODE,

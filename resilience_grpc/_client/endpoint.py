@@ -1,6 +1,6 @@
 """Where an attempt is sent, and the one way of sending it."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from .._core.client.attempt import Attempt
@@ -52,11 +52,53 @@ def same_request(request: Any) -> Requests:
     return lambda attempt: request
 
 
-def frozen_request(request: Any, plan: ClientPlan) -> Requests:
+def frozen_request(request: Any, plan: ClientPlan, endpoint: Endpoint) -> Requests:
     """For a call that returns before it is over, after which the caller may change the message."""
-    may_defer = plan.max_attempts > 1 or plan.limiter is not None
-    frozen = freeze(request) if may_defer and type(request) is not bytes else None
-    return lambda attempt: frozen.thaw() if frozen is not None and attempt.is_deferred else request
+    if type(request) is bytes or (plan.max_attempts == 1 and plan.limiter is None):
+        return same_request(request)
+    if (frozen := freeze(request)) is None:
+        return unchanged_request(request, endpoint)
+    return lambda attempt: frozen.thaw() if attempt.is_deferred else request
+
+
+def unchanged_request(request: Any, endpoint: Endpoint) -> Requests:
+    """For a message that cannot be copied. It is sent again only while it gives the same bytes."""
+    beneath = endpoint.look_beneath()
+    serialize = (beneath and beneath.serializer) or id
+    try:
+        original = serialize(request)
+    except Exception:
+        return same_request(request)  # grpcio will say what is wrong with it.
+
+    def check(attempt: Attempt) -> Any:
+        if attempt.is_deferred and serialize(request) != original:
+            raise ValueError("the request was changed while its call was waiting")
+        return request
+
+    return check
+
+
+def timed_upload(attempt: Attempt, source: Any) -> Any:
+    """Notes when the attempt is waiting for its caller's next message, which is not the server's fault."""
+
+    def messages() -> Iterator[Any]:
+        for message in source:
+            attempt.awaits_upload = False
+            yield message
+            attempt.awaits_upload = True
+        attempt.awaits_upload = False
+
+    async def async_messages() -> AsyncIterator[Any]:
+        async for message in source:
+            attempt.awaits_upload = False
+            yield message
+            attempt.awaits_upload = True
+        attempt.awaits_upload = False
+
+    attempt.awaits_upload = isinstance(source, AsyncIterable | Iterator)  # A list keeps nobody waiting.
+    if not attempt.awaits_upload:
+        return source
+    return async_messages() if isinstance(source, AsyncIterable) else messages()
 
 
 def replayed_requests(

@@ -1,12 +1,12 @@
 """What may tell callers apart beneath this library, where their metadata cannot be seen."""
 
-import pickle
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from opentelemetry import baggage, propagate
 
+from .._core.messages import pickled
 from .._core.wire import Pairs
 
 _KNOWN_TO_ADD_NONE = ("opentelemetry.instrumentation.grpc.", "resilience_grpc.")
@@ -29,7 +29,7 @@ def identity_of(channel: Any) -> Hashable:
 
 def current_baggage() -> Pairs:
     # Pickled, since a value may be any object, and may hide what it holds when it is printed.
-    return tuple(("baggage", pickle.dumps(entry)) for entry in sorted(baggage.get_all().items()))
+    return tuple(("baggage", pickled(entry)) for entry in sorted(baggage.get_all().items()))
 
 
 def propagated() -> Pairs:

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -9,7 +10,17 @@ from .._core.plans.plans import ClientPlan
 from .._core.unary.key import Invocation
 from .._runtime.grpcio_compat import Continuation, interceptors_on
 from .attachment import Attachment, Shape
-from .endpoint import Endpoint, Options, Requests, Send, Verb, send
+from .endpoint import (
+    Endpoint,
+    Options,
+    Requests,
+    Send,
+    Verb,
+    same_request,
+    send,
+    timed_upload,
+    unchanged_request,
+)
 from .identity import current_baggage, identity_of, may_add_identity, propagated
 from .probers import Prober
 from .responses import UNSEEN, MethodResponses
@@ -58,7 +69,10 @@ class Method:
         def send_attempt(attempt: Attempt) -> Any:
             attempt.endpoint = self.endpoint
             invoke = getattr(attempt.endpoint, verb)
-            return send(invoke, plan, requests(attempt), attempt.timeout, attempt.header, options)
+            request, attempt.is_unread = requests(attempt), self._shape.streams_responses
+            if self._shape.streams_requests and min(plan.timeout, plan.attempt_timeout) < math.inf:
+                request = timed_upload(attempt, request)
+            return send(invoke, plan, request, attempt.timeout, attempt.header, options)
 
         return send_attempt
 
@@ -72,6 +86,11 @@ class Method:
             self._prober.watch(service)
         else:
             self._registry.observer.warn("%r gets no health check from a standard interceptor", service)
+
+    def _requests_of(self, invocation: Invocation, original: Any) -> Requests:
+        if invocation.request is original and type(original) is not bytes:
+            return unchanged_request(original, self.endpoint)
+        return same_request(invocation.request)
 
     def _invocation(self, plan: ClientPlan, request: Any, options: Options, is_left: bool) -> Invocation:
         """`is_left`: the caller gets control back, and may change its message, before the call is over."""

@@ -3,8 +3,8 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
 from time import monotonic
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from .._client.sync.answer import SyncAnswer
 from .._client.sync.blocking import run_blocking
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
+from .._core.context import current_request
 from .._core.plans.routes import Route
 from .._core.unary.key import Invocation
 from .._core.unary.pipeline import UnaryPipeline
@@ -60,15 +61,32 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
     @functools.wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         transport = _LoopTransport(
-            attachment, _Job(functools.partial(function, *args, **kwargs), business_errors)
+            attachment, _Job(functools.partial(_awaited_value, function, args, kwargs), business_errors)
         )
         return _value_of(await await_promise(start(transport, args, kwargs)), asyncio.CancelledError())
 
     return awaited if inspect.iscoroutinefunction(function) else blocking
 
 
+@contextmanager
+def _until_exit() -> Iterator[None]:
+    """A run's request lasts as long as its function, even if its caller has stopped waiting."""
+    request = current_request.get()
+    assert request is not None
+    try:
+        yield
+    finally:
+        request.is_over = True
+
+
+async def _awaited_value(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with _until_exit():
+        return await function(*args, **kwargs)
+
+
 def _finished_value(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    value = function(*args, **kwargs)
+    with _until_exit():
+        value = function(*args, **kwargs)
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("a command that returns a coroutine must be `async def`; put @command nearest to it")

@@ -15,7 +15,7 @@ from .._core.context import RequestContext, scope_under
 from .._core.refusals import Refusal, final_refusal_behind
 from .._core.scheduler import Scheduler
 from .._core.unary.promise import CANCELLED, EXPIRED, Promise, Result, settled
-from .._core.wire import KEY, format_trailers, read_header
+from .._core.wire import KEY, format_trailers, read_header, read_trailer
 from .._policy.values import Priority
 
 Errors = tuple[type[BaseException], ...]
@@ -37,12 +37,16 @@ class Run:
         self._business_errors = business_errors
 
     def judged(self, result: Result) -> Result:
-        """For a run whose function has exited."""
-        self.request.is_over = True
-        return result if result.error is None else result._replace(code=self._code_of(result.error))
+        if result.error is None:
+            return result
+        self.request.note_exception(result.error)
+        return result._replace(code=self._code_of(result.error))
 
     def reply(self, result: Result) -> Reply:
         trailer = self.request.trailer(failed=result.code is not StatusCode.OK)
+        raised = result.error and reply_in(result.error)
+        if trailer is not None and trailer.pushback is None and raised:
+            trailer = trailer._replace(pushback=read_trailer(raised.trailers).pushback)
         is_ours = result.error is not None and not isinstance(result.error, Exception)
         return Reply(
             result.code, trailer and format_trailers(trailer), Source.OUR_SIDE if is_ours else Source.HANDLER

@@ -6,6 +6,7 @@
     the same, with `contained=1`                   not judged   by `codes`        yes
     timed out, given half of the allowed time      at fault     if the attempt's  yes
     timed out, given less                          not judged   no                yes
+    timed out, waiting for the caller's stream     not judged   no
     ran past `slow_call`                           at fault
     a stream that has delivered a message          well         no
     a quiet stream that lasted, and was cut        not judged   by `codes`
@@ -56,6 +57,7 @@ class Progress(NamedTuple):
     timeout: float | None = None
     elapsed: float = 0.0
     has_delivered: bool = False
+    awaits_caller: bool = False
 
 
 class Verdict(NamedTuple):
@@ -122,7 +124,7 @@ def _blame(code: StatusCode, trailer: Trailer, plan: ClientPlan, progress: Progr
     is_excused = (
         trailer.contained
         or code is StatusCode.CANCELLED
-        or (code is StatusCode.DEADLINE_EXCEEDED and was_hurried)
+        or (code is StatusCode.DEADLINE_EXCEEDED and (was_hurried or progress.awaits_caller))
         or (code is StatusCode.UNAVAILABLE and plan.streaming and progress.elapsed >= _LASTING_STREAM)
     )
     return Dependency.NOT_JUDGED if is_excused else Dependency.AT_FAULT

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from typing import Protocol
 
+import grpc
+
 from .._policy.values import Priority
+from .refusals import causes_of
 from .wire import STOP, Trailer
 
 # grpcio reports "no deadline" as about 9.2e18 s, and fails a call that is given 1e10 or more.
@@ -73,6 +76,14 @@ class RequestContext:
             retried=self.was_retried_by_proxy,
         )
 
+    def expect_side_effects(self) -> None:
+        """A call marked `idempotent: false` is starting. It is among `calls`, where `trailer` finds it."""
+
+    def note_exception(self, error: BaseException) -> None:
+        """For a handler that crashed. Unless a call's error led to that, the failure is its own."""
+        if not any(isinstance(cause, grpc.RpcError) for cause in causes_of(error)):
+            self._is_contained = False
+
     def start_fresh_count(self) -> None:
         """For a stream that has sent a message: its caller can no longer retry it."""
         self.attempt = 1
@@ -85,10 +96,31 @@ class RequestContext:
                 interrupt()
 
 
+class DetachedContext(RequestContext):
+    """Detached work inherits nothing, but running its handler again would still repeat it."""
+
+    def __init__(self, origin: RequestContext) -> None:
+        super().__init__(1, False, Priority.NORMAL)
+        self._origin = origin
+
+    @property
+    def is_over(self) -> bool:  # type: ignore[override]
+        return self._origin.is_over
+
+    def learn(self, report: Trailer) -> None:
+        if report.side_effects:
+            self.expect_side_effects()
+
+    def expect_side_effects(self) -> None:
+        self._origin.learn(Trailer(side_effects=True))
+
+
 current_request: ContextVar[RequestContext | None] = ContextVar("resilience_request", default=None)
 chosen_priority: ContextVar[Priority | None] = ContextVar("resilience_priority", default=None)
-# Detached work inherits nothing, but running its handler again would still repeat it.
-detached_from: ContextVar[RequestContext | None] = ContextVar("resilience_detached_from", default=None)
+
+
+def detached_from(request: RequestContext | None) -> RequestContext | None:
+    return None if request is None or request.is_over else DetachedContext(request)
 
 
 def scope_under(request: RequestContext | None) -> Context:

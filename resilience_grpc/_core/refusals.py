@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -72,10 +73,16 @@ def refusal_in(error: BaseException | None) -> Refusal | None:
     return refusal if isinstance(refusal, Refusal) else None
 
 
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and those that led to it."""
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def final_refusal_behind(error: BaseException | None) -> Refusal | None:
     """A client library raises an error of its own in place of ours."""
-    for _ in range(_LONGEST_CHAIN):
-        if (refusal := refusal_in(error)) is not None and refusal.is_final:
-            return refusal
-        error = error and (error.__cause__ or error.__context__)
-    return None
+    refusals = (refusal_in(cause) for cause in causes_of(error))
+    return next((refusal for refusal in refusals if refusal is not None and refusal.is_final), None)

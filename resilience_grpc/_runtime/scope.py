@@ -21,14 +21,13 @@ def remaining_time() -> float | None:
 @contextmanager
 def detached() -> Iterator[None]:
     """Calls made and tasks created inside inherit nothing: no deadline, count, priority or cancellation."""
-    origin_token = detached_from.set(current_request.get() or detached_from.get())
-    request_token, priority_token = current_request.set(None), chosen_priority.set(None)
+    request_token = current_request.set(detached_from(current_request.get()))
+    priority_token = chosen_priority.set(None)
     try:
         yield
     finally:
         chosen_priority.reset(priority_token)
         current_request.reset(request_token)
-        detached_from.reset(origin_token)
 
 
 @contextmanager

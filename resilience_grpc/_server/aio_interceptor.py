@@ -1,7 +1,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from time import monotonic
 from types import CodeType
@@ -87,7 +87,8 @@ async def _start(call: ServerCall, context: Any) -> AsyncContext:
 async def _fail(call: ServerCall, context: Any, error: Exception) -> None:
     end(call, context, error)
     if status := kept_status(error, context):
-        await context.abort(*status)
+        with suppress(grpc.aio.AbortError):  # Interceptors further out are owed the handler's own error.
+            await context.abort(*status)
 
 
 async def _run_coroutine(call: ServerCall, handler: Any, request: Any, context: Any) -> Any:

@@ -76,6 +76,7 @@ def end(call: ServerCall, context: Any, error: Exception | None = None) -> None:
     code = _CODES.get(context.code(), _UNKNOWN)
     if error is not None and code is _OK:
         code = status[0] if (status := kept_status(error, context)) else _UNKNOWN
+        call.request.note_exception(error)
     if call.request.calls and _caller_has_gone(context):
         call.request.cancel()  # The handler noticed before grpcio told us.
     call.finish(monotonic(), code)

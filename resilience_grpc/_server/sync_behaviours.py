@@ -4,6 +4,7 @@ The interceptor has admitted the call and arranged for `abandon` at the end of t
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import Context, copy_context
 from time import monotonic
 from typing import Any, NoReturn
@@ -94,7 +95,8 @@ def _step(call: ServerCall, context: Any, function: Callable[..., Any], *argumen
     except Exception as error:
         end(call, context, error)
         if status := kept_status(error, context):
-            context.abort(*status)
+            with suppress(Exception):  # Interceptors further out are owed the handler's own error.
+                context.abort(*status)
         raise
     finally:
         call.leave_thread(monotonic())

@@ -12,8 +12,8 @@ from resilience_grpc._mechanisms.breaker import Breaker, State
 from resilience_grpc._mechanisms.budget import Budget
 from resilience_grpc._mechanisms.dependency import Dependency
 from resilience_grpc._mechanisms.health import Health
+from resilience_grpc._mechanisms.overload.shedder import Shedder
 from resilience_grpc._mechanisms.response_cache import ResponseCache
-from resilience_grpc._mechanisms.shedder import Shedder
 from resilience_grpc._policy.schema import (
     Backoff,
     Cache,

@@ -16,7 +16,7 @@ from ..._core.wire import with_header
 from ..._runtime.grpcio_compat import may_reject_metadata
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Shape
-from ..endpoint import Options, Requests, frozen_request, replayed_requests, same_request, send
+from ..endpoint import Options, Requests, frozen_request, replayed_requests, send
 from ..method import Method
 from . import call as aio_call
 from .driver import AioDriver
@@ -53,7 +53,7 @@ class AioMethod(Method):
                 request = writes = Writes(scheduler.loop)
             requests = replayed_requests(request, call, AioUpload)
         else:
-            requests = frozen_request(request, plan)
+            requests = frozen_request(request, plan, self.endpoint)
         driver = self.driver(call, scheduler, requests, options)
         if isinstance(requests, AioUpload):
             driver.when_over(partial(_stop_if_cancelled, driver, requests))
@@ -82,7 +82,7 @@ class AioMethod(Method):
         if is_unusual or not plan.is_fast:
             return self.start(request, timeout, *options)
         scheduler = self._scheduler or self._on_current_loop()
-        call, requests = ClientCall(plan, timeout, monotonic()), frozen_request(request, plan)
+        call, requests = ClientCall(plan, timeout, monotonic()), frozen_request(request, plan, self.endpoint)
         try:
             if begin_fast(call):
                 timeout, header = call.terms(call.started_at)
@@ -114,7 +114,7 @@ class AioMethod(Method):
         self, call: ClientCall, scheduler: LoopScheduler, request: Any, options: Options
     ) -> Any:
         invocation = self._invocation(call.plan, request, options, is_left=True)
-        driver_for = partial(self.driver, requests=same_request(invocation.request), options=options)
+        driver_for = partial(self.driver, requests=self._requests_of(invocation, request), options=options)
         pipeline = UnaryPipeline(call, invocation, AioTransport(scheduler, self._threads, driver_for)).start()
         return aio_call.PromisedCall(AioPromise(call, pipeline, scheduler, self.attachment))
 

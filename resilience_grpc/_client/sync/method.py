@@ -84,7 +84,10 @@ class SyncMethod(Method):
     def _pipeline(self, call: ClientCall, request: Any, options: Options, verb: Verb) -> UnaryPipeline:
         plan: ClientPlan = call.plan
         invocation = self._invocation(plan, request, options, is_left=verb == "future")
-        sender = partial(self.sender, plan=plan, requests=same_request(invocation.request), options=options)
+        requests = (
+            self._requests_of(invocation, request) if verb == "future" else same_request(invocation.request)
+        )
+        sender = partial(self.sender, plan=plan, requests=requests, options=options)
         has_futures = getattr(self.endpoint, verb) is not None
         transport = SyncTransport(self.attachment, sender, verb if has_futures else None)
         return UnaryPipeline(call, invocation, transport)
@@ -92,4 +95,4 @@ class SyncMethod(Method):
     def _requests(self, request: Any, call: ClientCall) -> Requests:
         if self._shape.streams_requests:
             return replayed_requests(request, call, SyncUpload)
-        return frozen_request(request, call.plan)
+        return frozen_request(request, call.plan, self.endpoint)

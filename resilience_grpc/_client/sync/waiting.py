@@ -6,6 +6,7 @@ from typing import Any
 import grpc
 
 from ..._core.client.call import ClientCall
+from ..._core.context import detached_from, scope_under
 from ..._runtime.timer_thread import run_callback
 from ..attachment import Attachment
 
@@ -60,4 +61,4 @@ class SyncWaiting(ABC):
             callbacks, self._callbacks = self._callbacks, []
             self._condition.notify_all()
         for callback in callbacks:
-            run_callback(callback)
+            scope_under(detached_from(self.call.request)).run(run_callback, callback)

@@ -10,6 +10,7 @@ class Attempt:
     committed = False  # Headers or a message have reached the caller, so no other can take its place.
     has_delivered = False
     is_deferred = True  # It is sent after the caller has had control back.
+    awaits_upload = is_unread = False  # Either way it is the caller who keeps it waiting.
     # These belong to whoever sends it.
     endpoint: Any = None
     handle: Any = None
@@ -23,4 +24,6 @@ class Attempt:
         self.header = header
 
     def progress(self, now: float) -> Progress:
-        return Progress(self.timeout, now - self.started_at, self.has_delivered)
+        return Progress(
+            self.timeout, now - self.started_at, self.has_delivered, self.awaits_upload or self.is_unread
+        )

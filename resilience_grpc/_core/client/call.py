@@ -24,7 +24,7 @@ from ..._mechanisms.statistics import Outcome
 from ..._mechanisms.ticket import Ticket
 from ..._policy.values import RANKS, Priority
 from ..classify import ABANDONED, Reply, Verdict, classify, classify_refusal
-from ..context import FOREVER, chosen_priority, current_request, detached_from
+from ..context import FOREVER, chosen_priority, current_request
 from ..plans.plans import ClientPlan
 from ..refusals import Reason, Refusal
 from ..wire import STOP, Trailer, format_header
@@ -38,6 +38,7 @@ from .retries import Retries
 # Looking a member up on its enum is slow enough to show on a healthy call.
 _OK, _NORMAL, _NEVER = StatusCode.OK, Priority.NORMAL, math.inf
 _OUT_OF_TIME = Reply(StatusCode.DEADLINE_EXCEEDED)
+_NO_HEARING = (StatusCode.UNAVAILABLE, StatusCode.RESOURCE_EXHAUSTED)
 
 
 class ClientCall:
@@ -73,8 +74,6 @@ class ClientCall:
         request = current_request.get()
         if request is None or request.is_over:
             request = None
-            if plan.idempotent is False and (origin := detached_from.get()) is not None:
-                origin.has_side_effects = True
         else:
             self._inherited_count, self.priority = (request.attempt, request.sealed), request.priority
             self.rank = request.rank
@@ -83,6 +82,8 @@ class ClientCall:
         self.request, self.deadline = request, deadline
         if request is not None:
             request.calls.add(self)
+            if plan.idempotent is False:
+                request.expect_side_effects()
         if (priority := chosen_priority.get()) is not None:
             self.priority = priority
         plan.statistics.open[self] = now
@@ -173,10 +174,14 @@ class ClientCall:
         retries.learn_from_attempt(verdict, failed, now)
         if not verdict.is_retryable:
             # An attempt that got no hearing is no answer while another is still running.
-            is_unheard = verdict.is_refusal or verdict.outcome is Outcome.LOCAL_ERROR
+            is_unheard = (
+                reply.code in _NO_HEARING or verdict.is_refusal or verdict.outcome is Outcome.LOCAL_ERROR
+            )
             self.settled = not (is_unheard and self.running)
             if not self.settled:
                 retries.stop(Reason.PUSHBACK)
+            elif verdict.outcome is Outcome.TIMEOUT:
+                self._time_out_running(now)  # A late hedge had little time, but those before it had plenty.
             return None
         # As in gRFC A6, headers show that the handler has begun.
         commits = plan.streaming or (verdict.may_have_run and plan.idempotent is not True)
@@ -188,10 +193,7 @@ class ClientCall:
     def expire(self, now: float) -> None:
         """The callers that it worked for have run out of time. That is a timeout, not a cancellation."""
         self.code, self.verdict, self.settled = _OUT_OF_TIME.code, classify(_OUT_OF_TIME, self.plan), True
-        for attempt in self.running:
-            progress = attempt.progress(now)
-            verdict = classify(_OUT_OF_TIME, self.plan, progress._replace(timeout=progress.elapsed))
-            self._abandon(attempt, verdict, now, self.code)
+        self._time_out_running(now)
 
     def adopt(self, code: StatusCode, verdict: Verdict) -> None:
         """For a call that waited on shared work, and sent nothing itself."""
@@ -345,6 +347,12 @@ class ClientCall:
             self._tell_hints(self.lease, ABANDONED, now)
             self.lease.end(Dependency.NOT_JUDGED, now, self.journal.note_transition)
             self.lease = None
+
+    def _time_out_running(self, now: float) -> None:
+        for attempt in self.running:
+            progress = attempt.progress(now)
+            verdict = classify(_OUT_OF_TIME, self.plan, progress._replace(timeout=progress.elapsed))
+            self._abandon(attempt, verdict, now, self.code)
 
     def _abandon(self, attempt: Attempt, verdict: Verdict, now: float, code: StatusCode | None) -> None:
         self.retries.count_is_unknown = True

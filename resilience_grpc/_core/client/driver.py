@@ -129,7 +129,7 @@ class Driver(ABC, Generic[Handle]):
             attempt = self.latest
             if attempt is None or attempt is after or attempt not in self.call.running:
                 return None
-            attempt.readers += 1
+            attempt.readers, attempt.is_unread = attempt.readers + 1, False
             return attempt
 
     def give_back(self, attempt: Attempt, *, got_headers: bool = False, got_message: bool = False) -> None:

@@ -91,10 +91,10 @@ class ClientPlan:
 
 # What the fast path honours, or what plays no part in a first attempt that succeeds.
 FAST_FIELDS = frozenset(
-    """method target is_command observer random statistics observed timeout attempt_timeout wait_for_ready idempotent
-    detached watched_as max_attempts retry_codes backoff budget replay_buffer replay_memory failure_codes
-    refusal_codes
-    breaker breaker_name limiter is_fast ignored_metadata cache functions""".split()  # noqa: SIM905
+    """method target is_command observer random statistics observed timeout attempt_timeout wait_for_ready
+    idempotent detached watched_as max_attempts retry_codes backoff budget replay_buffer replay_memory
+    failure_codes refusal_codes breaker breaker_name limiter is_fast ignored_metadata cache
+    functions""".split()  # noqa: SIM905
 )
 _UNUSED = (None, False, math.inf)
 

@@ -1,11 +1,11 @@
 """Who may be given the same response: only callers whom the server could not tell apart."""
 
 import hashlib
-import pickle
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from ..._policy.protobufs import protobuf_in
+from ..messages import pickled
 from ..plans.plans import ClientPlan
 from ..wire import KEY, Metadata
 from .transport import Responses
@@ -34,7 +34,7 @@ class Invocation(NamedTuple):
     responses: Responses
     # The channel and the kind of response. None if something beneath us might add a caller's identity.
     source: Hashable | None
-    serializer: Callable[[Any], bytes] | None = pickle.dumps
+    serializer: Callable[[Any], bytes] | None = pickled
     metadata: Metadata | None = None
     credentials: Any = None
     ambient: Callable[[], Metadata] = tuple  # The baggage, and whatever else tracing passes on.
@@ -90,9 +90,9 @@ def _serialized(invocation: Invocation) -> bytes:
     request, serializer, kind = invocation.request, invocation.serializer, type(invocation.request)
     message = protobuf_in(request)
     if message is not None and serializer in (
-        pickle.dumps,
-        getattr(kind, "SerializeToString", pickle.dumps),
-        getattr(kind, "serialize", pickle.dumps),
+        pickled,
+        getattr(kind, "SerializeToString", pickled),
+        getattr(kind, "serialize", pickled),
     ):
         # The same message, with its maps in a fixed order.
         return f"{message.DESCRIPTOR.full_name}:".encode() + message.SerializePartialToString(
