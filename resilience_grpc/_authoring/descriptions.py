@@ -10,6 +10,10 @@ _RUNS_TO_DEADLINE = (
 )
 _PER = "Whether each method has its own, or a service's methods share one."
 _MODE = "`observe` reports what this would refuse, and refuses nothing. Unset, the level's `mode` applies."
+_BY = "Keeps separate state for each value of this metadata key, such as one for each tenant."
+_FAULT = (
+    "Makes {} fail or wait, to rehearse an outage. It acts only if the program passed `allow_faults=True`."
+)
 _SIDE = {
     "mode": "The mode of this side. Unset, the file's applies.",
     "defaults": "Settings for every method, named in this file or not.",
@@ -30,6 +34,28 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         **_SIDE,
         "replay_memory": "Cap on the replay buffers of all calls together.",
         "cache": "The one store of last good responses, which `fallback.cache_for` fills.",
+        "replicas": "How `resilience.channel` and `aio_channel` spread calls over a service's addresses.",
+    },
+    schema.Replicas: {
+        "balance": "How a replica is picked: by recent latency and calls in flight, by calls in flight "
+        "alone, or in turn.",
+        "resolve_every": "Time between look-ups of the addresses.",
+        "slow_start": "Time over which a new or returning replica works up to its full share of calls.",
+        "watch_health": "Whether a replica that reports NOT_SERVING through grpc.health.v1 is avoided.",
+        "max_connections": "The most replicas that one channel connects to. Of a larger fleet it takes a "
+        "random subset.",
+        "eject": "Stops using a replica that fails more than its peers, for a while. It is on by default.",
+    },
+    schema.Eject: {
+        "consecutive_failures": "Failures in a row that eject a replica.",
+        "for": "How long the first ejection lasts. Repeated ones last longer.",
+        "max_for": "The longest that an ejection lasts.",
+        "max_share": "The largest share of the replicas that may be ejected at once.",
+    },
+    schema.Fault: {
+        "share": "The share that gets the fault.",
+        "code": "The status that they fail with. A fault needs this or `delay`.",
+        "delay": "How long they wait before they fail or go on.",
     },
     schema.Cache: {
         "max_entries": "Responses kept. The least recently used goes first.",
@@ -37,6 +63,9 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
     },
     schema.Server: {
         **_SIDE,
+        "routes": "Settings for HTTP requests, each under a pattern such as `POST /checkout` or `/books/*`.",
+        "trust_http_headers": "Whether the deadline and attempt headers of an HTTP request are believed. Set "
+        "it only behind a proxy that controls them.",
         "deadline_margin": "Time that a hop keeps back from the calls it makes, so that a timeout further "
         "down returns as a reply. A ratio keeps back at least 5 ms.",
         "trust_priority": "Whether a caller may raise a call's priority. Any caller may lower it.",
@@ -57,6 +86,9 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "runs_to_deadline": _RUNS_TO_DEADLINE,
         "wait_for_ready": "Whether a call waits for a connection instead of failing at once. Used when the "
         "caller does not say.",
+        "classifier": "The name of a function registered with `@resilience.classifier`, which may overrule "
+        "what an error's code means.",
+        "fault": _FAULT.format("attempts"),
         "retry": "Sends a failed call again after a wait. Replaces an inherited `hedge`.",
         "hedge": "Starts another attempt beside a slow one, and takes the first answer. Replaces an "
         "inherited `retry`.",
@@ -86,6 +118,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "trust_priority": "Whether a caller may raise the priority. Unset, the server's setting applies.",
         "concurrency": "Limits the handlers that run at once, and refuses more with RESOURCE_EXHAUSTED.",
         "rate_limit": "Limits the calls accepted each second. A refusal tells the caller how long to wait.",
+        "fault": _FAULT.format("calls"),
     },
     schema.Retry: {
         "max_attempts": "Attempts, the first included, counted across every layer of the request.",
@@ -94,6 +127,8 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "attempt_timeout": "Limit on one attempt; one that runs out is retried. Under `defaults` it skips "
         "streams.",
         "replay_buffer": "How much of a stream's requests is kept for a retry. Past it there is none.",
+        "count_repeats": "Whether a call that repeats a failed one within a request counts as its retry. "
+        "This bounds a retry loop in your code or in an SDK.",
     },
     schema.Backoff: {
         "initial": "Cap on the first wait.",
@@ -123,6 +158,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "probes": "Trial calls that must succeed for it to close.",
         "ramp_for": "Time over which traffic returns once it has closed, from 10% to all.",
         "per": _PER,
+        "by": _BY,
         "mode": _MODE,
     },
     schema.Limit: {
@@ -135,6 +171,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "max_wait": "How long a call may wait for a permit. When off, it is refused at once.",
         "max_queue": "How many calls may wait. Needs `max_wait`.",
         "per": _PER,
+        "by": _BY,
     },
     schema.LoadShedding: {
         "max_wait": "The longest that a call may queue. Under lasting overload the wait is far shorter.",
@@ -144,6 +181,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "per_second": "The steady rate, in this process alone.",
         "burst": "Calls that may start at once after a lull. When off, one second's worth.",
         "per": _PER,
+        "by": _BY,
         "mode": _MODE,
     },
     schema.Throttle: {

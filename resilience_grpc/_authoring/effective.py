@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from .._policy.levels import RIVALS, Level, place_in
 from .._policy.loader import Policy
 from .._policy.problems import Place
-from .keys import Group, keys_of
+from .keys import Group, keys_of, value_of
 
 OFF = "off"
 
@@ -38,14 +38,14 @@ def level_values(policy: Policy, level: Level[Any]) -> Iterator[Value]:
 
 def side_values(policy: Policy, side: str) -> Iterator[Value]:
     """The keys directly under `client` or `server`."""
-    flat = _flatten(getattr(policy.file, side), leaving_out=("defaults", "services"))
+    flat = _flatten(getattr(policy.file, side), leaving_out=("defaults", "services", "routes"))
     values = (Value(key, text, place_in(policy.written, f"{side}.{key}")) for key, text in flat)
     return _with_modes(values, _side_mode(policy, side))
 
 
 def _flatten(settings: BaseModel, leaving_out: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
     for key in keys_of(type(settings)):
-        value = getattr(settings, key.name)
+        value = value_of(settings, key.name)
         if key.name in leaving_out:
             continue
         if not isinstance(key, Group):

@@ -6,12 +6,13 @@ as a rule between two keys or the range of a quoted number, is left to `check`.
 
 from pydantic import BaseModel
 
+from .._policy.http_routes import ROUTE_PATTERN
 from .._policy.loader import METHOD_NAME, SERVICE_NAME
 from .._policy.schema import PolicyFile
 from .keys import REQUIRED, UNSET, Group, Setting, keys_of
 from .kinds import DEFINITIONS, OFF, ON, Schema, any_case, either, reference_to, whole
 
-_NAMES = {"services": SERVICE_NAME, "methods": METHOD_NAME}
+_NAMES = {"services": SERVICE_NAME, "methods": METHOD_NAME, "routes": ROUTE_PATTERN}
 # A parser of YAML 1.2 leaves merge keys as they are.
 _MERGE_KEY = {"^<<$": {"type": ["object", "array"]}}
 

@@ -34,12 +34,18 @@ class Group(NamedTuple):
 
 @functools.cache
 def keys_of(model: type[BaseModel]) -> tuple[Setting | Group, ...]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
     return tuple(
         Group(name, describe(model, name), nesting)
         if nesting
-        else _setting(name, describe(model, name), model.model_fields[name])
+        else _setting(name, describe(model, name), fields[name])
         for name, nesting in fields_of(model).items()
     )
+
+
+def value_of(section: BaseModel, key: str) -> Any:
+    fields = type(section).model_fields
+    return getattr(section, next((name for name, field in fields.items() if field.alias == key), key))
 
 
 def _setting(name: str, description: str, field: FieldInfo) -> Setting:

@@ -153,6 +153,9 @@ _KINDS: dict[Callable[..., Any], Kind] = {
     values.version: Kind("1", either({"const": 1}, _text(r"1(?:\.0)?"))),
     values.duration: Kind("duration", _DURATION, show_duration),
     values.duration_or_zero: Kind("duration", _DURATION, show_duration),
+    values.duration_or_none: Kind(
+        "duration, or off", either(_DURATION, OFF, {"const": 0}, _text("0")), show_duration
+    ),
     values.size: Kind("size", reference_to("size"), _show_size),
     values.switch: Kind("true, false", either({"type": "boolean"}, ON, OFF), json.dumps),
     values.error_code: Kind("code", reference_to("code"), lambda code: str(code.name)),

@@ -23,7 +23,7 @@ _PARTS: list[tuple[str, str, type[BaseModel]]] = [
     ("Client", "Directly under `client`.", Client),
     ("Client settings", _AT_ANY_LEVEL.format(side="client"), ClientSettings),
     ("Server", "Directly under `server`.", Server),
-    ("Server settings", _AT_ANY_LEVEL.format(side="server"), ServerSettings),
+    ("Server settings", _AT_ANY_LEVEL.format(side="server") + " Also under a route.", ServerSettings),
 ]
 _HAVE_A_PART = {model for _, _, model in _PARTS}
 

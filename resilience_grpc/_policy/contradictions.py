@@ -7,7 +7,7 @@ from grpc import StatusCode
 
 from .levels import Level, S, Side
 from .problems import KeyPath, Place, Problems, quote
-from .schema import ClientSettings, Limit, ServerSettings
+from .schema import ClientSettings, Limit, Replicas, ServerSettings
 from .values import format_duration
 
 _SHAREABLE = ("retry_budget", "circuit_breaker", "concurrency", "rate_limit", "throttle", "isolation")
@@ -40,6 +40,7 @@ def client_contradictions(settings: ClientSettings) -> Iterator[Contradiction]:
                 "this breaker can never open: set failure_rate or consecutive_failures, or turn it off",
             )
     yield from _limit_contradictions(settings)
+    yield from _fault_contradictions(settings)
     yield from _sharing_contradictions(settings)
 
 
@@ -69,6 +70,23 @@ def _sharing_contradictions(settings: ClientSettings) -> Iterator[Contradiction]
 
 def server_contradictions(settings: ServerSettings) -> Iterator[Contradiction]:
     yield from _limit_contradictions(settings)
+    yield from _fault_contradictions(settings)
+
+
+def replicas_contradictions(replicas: Replicas) -> Iterator[Contradiction]:
+    if (eject := replicas.eject) and eject.duration > eject.max_for:
+        yield Contradiction(
+            ("eject.for", "eject.max_for"),
+            f"eject.for ({format_duration(eject.duration)}) is longer than eject.max_for "
+            f"({format_duration(eject.max_for)})",
+        )
+
+
+def _fault_contradictions(settings: ClientSettings | ServerSettings) -> Iterator[Contradiction]:
+    if settings.fault and not (settings.fault.code or settings.fault.delay):
+        yield Contradiction(
+            ("fault.code", "fault.delay", "fault"), "fault needs a code or a delay; set one, or turn it off"
+        )
 
 
 def _limit_contradictions(settings: ClientSettings | ServerSettings) -> Iterator[Contradiction]:

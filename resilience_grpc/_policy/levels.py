@@ -35,7 +35,7 @@ class Level(Generic[S]):
 
     @property
     def name(self) -> str:
-        """`defaults`, `package.Service` or `package.Service/Method`."""
+        """`defaults`, `package.Service`, `package.Service/Method` or a route's pattern."""
         return "/".join(map(str, self.path[2::2])) or "defaults"
 
     def place_of(self, key: str) -> Place | None:
@@ -99,9 +99,13 @@ class Side(Generic[S]):
                 self.methods[service, method] = Level.under(
                     level, (*level.path, "methods", method), own, model
                 )
+        self.routes = {
+            pattern: Level.under(self.defaults, (name, "routes", pattern), written, model)
+            for pattern, written in data.get("routes", {}).items()
+        }
 
     def levels(self) -> list[Level[S]]:
-        return [self.defaults, *self.services.values(), *self.methods.values()]
+        return [self.defaults, *self.services.values(), *self.methods.values(), *self.routes.values()]
 
-    def level_for(self, service: str, method: str) -> Level[S]:
+    def level_for(self, service: str, method: str, target: str | None = None) -> Level[S]:
         return self.methods.get((service, method)) or self.services.get(service) or self.defaults

@@ -8,12 +8,14 @@ from typing import Any
 from .contradictions import (
     bounds_contradictions,
     client_contradictions,
+    replicas_contradictions,
     report_contradictions,
     server_contradictions,
 )
-from .levels import Side
+from .http_routes import RouteTable
+from .levels import Level, Side
 from .problems import START_OF_FILE, KeyPath, Problems, quote
-from .schema import ClientSettings, PolicyFile, ServerSettings
+from .schema import ClientSettings, PolicyFile, Replicas, ServerSettings
 from .validation import Document
 from .yaml_reader import MAX_BYTES, Mapping, read_yaml
 
@@ -28,10 +30,22 @@ METHOD_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    file: PolicyFile  # Without the services, which `client` and `server` hold in merged form.
+    file: PolicyFile  # Without the services and routes, which `client` and `server` hold in merged form.
     client: Side[ClientSettings]
     server: Side[ServerSettings]
     written: Mapping
+    route_table: RouteTable
+
+    def replicas_for(self, target: str | None) -> Replicas:
+        return self.file.client.replicas
+
+    def route_for(self, http_method: str, path: str) -> str | None:
+        """The most specific pattern under `server.routes` that matches, as it is written there."""
+        return self.route_table.match(http_method, path)
+
+    def route_level(self, pattern: str | None) -> Level[ServerSettings]:
+        """The server's defaults for None, and for a pattern that a reload has removed."""
+        return self.server.routes.get(pattern or "", self.server.defaults)
 
 
 def load_file(path: str | os.PathLike[str]) -> Policy:
@@ -83,11 +97,24 @@ def load_sound_part(source: str | bytes, problems: Problems) -> tuple[Policy, se
     if (shedding := file.server.load_shedding) is not None:
         for contradiction in bounds_contradictions(shedding, "load_shedding"):
             problems.add(data["server"].key_places["load_shedding"], contradiction.message)
-    return Policy(file, client, server, data), document.faulty
+    for contradiction in replicas_contradictions(file.client.replicas):
+        problems.add(data["client"].key_places["replicas"], contradiction.message)
+    routes = _route_table(data.get("server", {}).get("routes", Mapping()), problems)
+    return Policy(file, client, server, data, routes), document.faulty
+
+
+def _route_table(routes: Mapping, problems: Problems) -> RouteTable:
+    table = RouteTable()
+    for pattern in routes:
+        try:
+            table.add(pattern)
+        except ValueError as error:
+            problems.add(routes.key_places[pattern], str(error))
+    return table
 
 
 def _without_services(side: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in side.items() if key != "services"}
+    return {key: value for key, value in side.items() if key not in ("services", "routes")}
 
 
 def _report_impossible_names(services: Mapping, problems: Problems) -> None:

@@ -3,10 +3,10 @@
 The same classes describe one level as written and a method's settings once the levels are merged.
 """
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from grpc import StatusCode
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from . import values
 from .problems import quote
@@ -15,6 +15,7 @@ from .values import (
     Count,
     CountOrOff,
     Duration,
+    DurationOrNone,
     DurationOrOff,
     DurationOrZero,
     Margin,
@@ -48,6 +49,10 @@ Mode = Annotated[
     Literal["enforce", "observe"] | None,
     PlainValidator(values.choice({"enforce": "enforce", "observe": "observe"})),
 ]
+By = Annotated[str | None, values.or_off(values.metadata_key)]
+NameOrOff = Annotated[str | None, values.or_off(values.name)]
+Share = Annotated[float, PlainValidator(values.ratio(0, 1))]
+Balance = Literal["least_latency", "least_requests", "round_robin"]
 Rate = Annotated[float, PlainValidator(values.number(0.0001, 10_000_000))]
 Attempts = Annotated[int, PlainValidator(values.whole_number(1, 100))]
 Threshold = Annotated[int, PlainValidator(values.whole_number(1, 1000))]
@@ -75,6 +80,7 @@ class Retry(Section):
     backoff: Backoff = Backoff.model_construct()
     attempt_timeout: DurationOrOff = None
     replay_buffer: Size = 256 * 1024
+    count_repeats: Switch = False
 
 
 class Hedge(Section):
@@ -102,6 +108,7 @@ class CircuitBreaker(Section):
     probes: Threshold = 1
     ramp_for: DurationOrOff = None
     per: Per = "method"
+    by: By = None
     mode: Mode = None
 
 
@@ -123,6 +130,7 @@ class Concurrency(Limit):
     max_wait: Annotated[float | None, values.or_off(values.duration_or_zero)] = None
     max_queue: Count = 100
     per: Per = "service"
+    by: By = None
 
 
 class ServerConcurrency(Concurrency):
@@ -133,6 +141,7 @@ class RateLimit(Section):
     per_second: Rate = 0.0  # Required, like `limit`.
     burst: CountOrOff = None
     per: Per = "service"
+    by: By = None
     mode: Mode = None
 
 
@@ -151,7 +160,7 @@ class Throttle(Section):
 
 class Fallback(Section):
     cache_for: DurationOrOff = None
-    handler: Annotated[str | None, values.or_off(values.name)] = None
+    handler: NameOrOff = None
     response: Annotated[dict[str, Any] | None, values.or_off(values.message)] = None
     codes: Codes = FAILURE_CODES
     max_concurrent: Count = 10
@@ -180,6 +189,30 @@ class Cache(Section):
     max_size: Size = 32 * 1024 * 1024
 
 
+class Fault(Section):
+    share: Share = 1.0
+    code: Annotated[StatusCode | None, values.or_off(values.error_code)] = None
+    delay: DurationOrNone = 0.0
+
+
+class Eject(Section):
+    consecutive_failures: Threshold = 5
+    duration: Duration = Field(default=5.0, alias="for")  # A keyword in Python.
+    max_for: Duration = 80.0
+    max_share: Share = 0.5
+
+
+class Replicas(Section):
+    balance: Annotated[Balance, PlainValidator(values.choice({name: name for name in get_args(Balance)}))] = (
+        "least_latency"
+    )
+    resolve_every: Duration = 10.0
+    slow_start: DurationOrNone = 5.0
+    watch_health: Switch = True
+    max_connections: Threshold = 32
+    eject: Mechanism[Eject] = Eject.model_construct()
+
+
 class ClientSettings(Section):
     mode: Mode = None
     timeout: DurationOrOff = None
@@ -187,6 +220,7 @@ class ClientSettings(Section):
     detached: Switch = False
     runs_to_deadline: Switch = False
     wait_for_ready: OptionalSwitch = None
+    classifier: NameOrOff = None
     retry: Mechanism[Retry] = None
     hedge: Mechanism[Hedge] = None
     retry_budget: Mechanism[RetryBudget] = RetryBudget.model_construct()
@@ -200,6 +234,7 @@ class ClientSettings(Section):
     ignore_metadata: MetadataKeys = frozenset()
     isolation: Mechanism[Isolation] = None
     health_check: Mechanism[HealthCheck] = None
+    fault: Mechanism[Fault] = None
 
 
 class ServerSettings(Section):
@@ -211,6 +246,7 @@ class ServerSettings(Section):
     runs_to_deadline: Switch = False
     concurrency: Mechanism[ServerConcurrency] = None
     rate_limit: Mechanism[ServerRateLimit] = None
+    fault: Mechanism[Fault] = None
 
 
 class ClientService(ClientSettings):
@@ -227,14 +263,17 @@ class Client(Section):
     services: dict[str, ClientService] = {}
     replay_memory: Size = 64 * 1024 * 1024
     cache: Cache = Cache.model_construct()
+    replicas: Replicas = Replicas.model_construct()
 
 
 class Server(Section):
     mode: Mode = None
     defaults: ServerSettings = ServerSettings.model_construct()
     services: dict[str, ServerService] = {}
+    routes: dict[str, ServerSettings] = {}
     deadline_margin: Annotated[Margin, PlainValidator(values.margin)] = Margin(0.05, 0.005)
     trust_priority: Switch = False
+    trust_http_headers: Switch = False
     load_shedding: Mechanism[LoadShedding] = None
 
 

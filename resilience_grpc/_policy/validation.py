@@ -107,7 +107,8 @@ class Document:
 
 @functools.cache
 def fields_of(model: type[BaseModel]) -> dict[str, Nesting | None]:
-    return {name: _nesting(field.annotation) for name, field in model.model_fields.items()}
+    """By the keys that a file writes."""
+    return {field.alias or name: _nesting(field.annotation) for name, field in model.model_fields.items()}
 
 
 def _nesting(annotation: Any) -> Nesting | None:

@@ -119,6 +119,11 @@ def duration(value: object) -> float:
     return seconds
 
 
+def duration_or_none(value: object) -> float:
+    """For a span that can be left out: `off` and a bare `0` are no time at all."""
+    return 0.0 if is_off(value) or _is_word(value, frozenset({"0"})) else duration_or_zero(value)
+
+
 def format_duration(seconds: float, digits: int = 6) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.{digits}g}ms"
@@ -274,6 +279,7 @@ def _as_list(value: object) -> object:
 Duration = Annotated[float, PlainValidator(duration)]
 DurationOrZero = Annotated[float, PlainValidator(duration_or_zero)]
 DurationOrOff = Annotated[float | None, or_off(duration)]
+DurationOrNone = Annotated[float, PlainValidator(duration_or_none)]
 Size = Annotated[int, PlainValidator(size)]
 Count = Annotated[int, PlainValidator(whole_number(1, 1_000_000))]
 CountOrOff = Annotated[int | None, or_off(whole_number(1, 1_000_000))]
