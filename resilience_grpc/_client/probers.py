@@ -12,6 +12,7 @@ from .._core.client.health_probe import CHECK, HealthProbe, OnReply
 from .._core.scheduler import Scheduler
 from .._runtime.loop_scheduler import LoopScheduler
 from .attachment import Attachment
+from .handled import handled
 
 _MAX_SERVICES = 1000
 
@@ -61,7 +62,7 @@ class SyncProber(Prober):
     def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None:
         def block() -> None:
             try:
-                response = self._channel.unary_unary(CHECK)(request, timeout=timeout)
+                response = self._channel.unary_unary(handled(CHECK))(request, timeout=timeout)
             except Exception as error:
                 self._failed(error, on_reply)
             else:
@@ -80,7 +81,7 @@ class AioProber(Prober):
     def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None:
         async def wait() -> None:
             try:
-                response = await self._channel.unary_unary(CHECK)(request, timeout=timeout)
+                response = await self._channel.unary_unary(handled(CHECK))(request, timeout=timeout)
             except Exception as error:
                 self._failed(error, on_reply)
             else:

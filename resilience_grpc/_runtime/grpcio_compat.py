@@ -178,6 +178,30 @@ def interceptors_on(channel: Any) -> list[object] | None:
     return None
 
 
+def wrap_new_channels(wrap: Callable[[Any, str], Any]) -> bool:
+    """From now on, grpcio's factories return `wrap(channel, address)`. The fallback is False.
+
+    Python cannot take a `__new__` back off a class, so to stop, `wrap` returns the channel itself.
+    """
+
+    def new(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+        channel = object.__new__(kind)
+        if kind not in _PLAIN_CHANNELS or not args or (choice := wrap(channel, _text(args[0]))) is channel:
+            return channel
+        channel.__init__(*args, **kwargs)  # Python does that only for an object of the class itself.
+        return choice
+
+    if None in _PLAIN_CHANNELS:
+        return False
+    for kind in _PLAIN_CHANNELS:
+        kind.__new__ = staticmethod(new)
+    return True
+
+
+def _text(address: object) -> str:
+    return address.decode(errors="replace") if isinstance(address, bytes) else str(address)
+
+
 def independent_future(multicallable: Any, run: Callable[[Callable[[], object]], object]) -> Any:
     """A `future` whose reply is received by `run`, and not by the channel's one thread.
 

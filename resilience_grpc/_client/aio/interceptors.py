@@ -58,5 +58,9 @@ class _StreamStream(_Interceptor, grpc.aio.StreamStreamClientInterceptor):
         return self._intercept(STREAM_STREAM, continuation, client_call_details, request_iterator)
 
 
+def is_ours(interceptor: object) -> bool:
+    return isinstance(interceptor, _Interceptor)
+
+
 def aio_interceptors(attachment: Attachment) -> list[grpc.aio.ClientInterceptor]:
     return [kind(attachment) for kind in (_UnaryUnary, _UnaryStream, _StreamUnary, _StreamStream)]

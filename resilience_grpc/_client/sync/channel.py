@@ -12,6 +12,7 @@ from ..._core.wire import with_header
 from ..._runtime.grpcio_compat import independent_future
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from ..endpoint import Endpoint, Options, same_request, send
+from ..handled import handled
 from ..method import looking_beneath
 from ..probers import SyncProber
 from .blocking import run_blocking
@@ -115,7 +116,7 @@ def _arguments(
 def sync_endpoint(
     channel: Any, attachment: Attachment, shape: Shape, method: str, *args: Any, **kwargs: Any
 ) -> Endpoint:
-    inner = getattr(channel, shape.name)(method, *args, **kwargs)
+    inner = getattr(channel, shape.name)(handled(method), *args, **kwargs)
     # Calling the object itself, and not its `__call__`, would build a dict of the keywords.
     endpoint = Endpoint(looking_beneath(channel, *args, **kwargs), inner.__call__)
     if shape.streams_responses:

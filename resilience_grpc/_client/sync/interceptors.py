@@ -11,6 +11,7 @@ from ..._core.wire import with_header
 from ..._runtime.grpcio_compat import is_for_future, look_into
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from ..endpoint import Endpoint
+from ..handled import handled
 from .method import SyncMethod
 
 _log = logging.getLogger("resilience_grpc")
@@ -57,7 +58,7 @@ class SyncInterceptor(
         options = with_header(metadata, None), credentials, wait_for_ready, compression
 
         def start(request: Any, **options: Any) -> Any:
-            return continuation(_Details(details.method, **options), request)
+            return continuation(_Details(handled(details.method), **options), request)
 
         def block(request: Any, **options: Any) -> tuple[Any, Any]:
             finished = start(request, **options)
