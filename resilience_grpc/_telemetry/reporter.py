@@ -13,7 +13,17 @@ from .._mechanisms.breaker import State, Transition
 
 _log = logging.getLogger("resilience_grpc")
 
-_STANDARD_NAMES = {"code": "rpc.status_code"}
+# The semantic conventions take a server's other codes for its caller's doing.
+_SERVER_ERRORS = frozenset(
+    {
+        StatusCode.UNKNOWN,
+        StatusCode.DEADLINE_EXCEEDED,
+        StatusCode.UNIMPLEMENTED,
+        StatusCode.INTERNAL,
+        StatusCode.UNAVAILABLE,
+        StatusCode.DATA_LOSS,
+    }
+)
 _WARNING_INTERVAL = 60.0
 _MAX_WARNINGS_REMEMBERED = 1000
 
@@ -36,6 +46,18 @@ class Reporter:
             else:
                 level = logging.WARNING if transition.cause in ("forced", "released") else logging.INFO
                 _log.log(level, "Circuit breaker for %s closed (%s)", subject, transition.cause)
+
+    def replica_ejected(self, target: str | None, address: str, seconds: float, cause: str) -> None:
+        subject = repr(address) if target is None else f"{address!r} of {target!r}"
+        with contextlib.suppress(Exception):
+            _log.warning("Replica %s ejected for %.3gs (%s)", subject, seconds, cause)
+
+    def shedding_changed(self, is_shedding: bool, limit: int) -> None:
+        with contextlib.suppress(Exception):
+            if is_shedding:
+                _log.warning("Load shedding started, at a limit of %s calls in flight", limit)
+            else:
+                _log.info("Load shedding stopped, at a limit of %s calls in flight", limit)
 
     def warn(self, message: str, *names: object, error: BaseException | None = None) -> None:
         """Once a minute at most, because the cause may be met by every call."""
@@ -70,12 +92,14 @@ class Reporter:
             start_time=timestamp(record.started_at),
         )
         if span.is_recording():
+            code_name = f"{_namespace(record)}.status_code"
             for name, at, attributes in record.events:
                 named = {
-                    _STANDARD_NAMES.get(key, f"resilience.{key}"): value for key, value in attributes.items()
+                    code_name if key == "code" else f"resilience.{key}": value
+                    for key, value in attributes.items()
                 }
                 span.add_event(f"resilience.{name}", named, timestamp(at))
-            if record.code is not StatusCode.OK:
+            if _is_error(record):
                 span.set_status(trace.StatusCode.ERROR)
         span.end(timestamp(record.ended_at))
 
@@ -89,15 +113,24 @@ def _parent(record: CallRecord) -> context.Context:
     return context.get_current()
 
 
+def _is_error(record: CallRecord) -> bool:
+    return record.code in _SERVER_ERRORS if record.side == "server" else record.code is not StatusCode.OK
+
+
+def _namespace(record: CallRecord) -> str:
+    return "rpc" if record.is_grpc else "resilience"
+
+
 def _span_attributes(record: CallRecord) -> Attributes:
     attributes: Attributes = {
-        "rpc.system.name": "grpc",
-        "rpc.method": record.method,
-        "rpc.status_code": record.code.name,
+        f"{_namespace(record)}.method": record.method,
+        f"{_namespace(record)}.status_code": record.code.name,
         "resilience.side": record.side,
         "resilience.attempts": record.attempts,
     }
-    if record.code is not StatusCode.OK:
+    if record.is_grpc:
+        attributes["rpc.system.name"] = "grpc"
+    if _is_error(record):
         attributes["error.type"] = record.code.name
     if record.target is not None:
         attributes["resilience.target"] = record.target
