@@ -8,7 +8,8 @@ client:
 
     # Assume that a call may not run twice, so retry only what a server refused before it started.
     idempotent: false
-    retry: {max_attempts: 3}
+    # Within a request, the tries of a client library's own loop count as attempts too.
+    retry: {max_attempts: 3, count_repeats: true}
 
     # Stop calling a method for 5 s once half of its recent calls have failed.
     circuit_breaker: {failure_rate: 50%, min_calls: 20, window: 10s, open_for: 5s}

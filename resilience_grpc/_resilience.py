@@ -1,10 +1,12 @@
 """The facade that wires the parts together."""
 
+import inspect
+import math
 import os
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar, overload
 
@@ -16,17 +18,25 @@ from ._admin.server import AdminServer
 from ._client.aio.channel import AioChannel
 from ._client.aio.interceptors import aio_interceptors
 from ._client.attachment import Attachment
+from ._client.replicas.addresses import Addresses
+from ._client.replicas.channels import open_aio_channel, open_channel
 from ._client.sync.channel import SyncChannel
 from ._client.sync.interceptors import SyncInterceptor
 from ._command.decorator import command
 from ._core.plans.registry import Registry
+from ._core.plans.routes import Route
 from ._policy.loader import Policy, load_text, read_file
+from ._runtime import clock
 from ._runtime.forks import after_fork
+from ._runtime.scope import PriorityName, priority_named
 from ._runtime.threads import Threads
 from ._runtime.watcher import Watcher
 from ._server.aio_interceptor import AioServerInterceptor
 from ._server.executor import AdmittingExecutor
+from ._server.request_block import RequestBlock
 from ._server.sync_interceptor import SyncServerInterceptor
+from ._server.termination import terminate, terminate_aio
+from ._telemetry.listeners import Announcer
 from ._telemetry.metrics import report_metrics
 from ._telemetry.reporter import Reporter
 from ._telemetry.snapshot import Snapshot, take_snapshot
@@ -47,17 +57,21 @@ class Resilience:
         _policy: Policy,
         _tracer_provider: TracerProvider | None = None,
         _meter_provider: MeterProvider | None = None,
+        _allow_faults: bool = False,
     ) -> None:
         if not isinstance(_policy, Policy):
             raise TypeError("use Resilience.from_file(path) or Resilience.from_yaml(text)")
         # A generator of our own leaves the application's seeded sequence alone.
         generator = random.Random()
         self._threads = Threads()
-        self._registry = Registry(_policy, Reporter(_tracer_provider), generator.random, time.process_time)
+        self._announcer = Announcer(Reporter(_tracer_provider), self._threads)
+        self._registry = Registry(
+            _policy, self._announcer, generator.random, time.process_time, _allow_faults
+        )
         self._admin_servers: list[AdminServer] = []
         report_metrics(self._registry, _meter_provider)
         # Seeded again, or every child would draw the same jitter.
-        after_fork(self._registry, self._threads.reset, generator.seed)
+        after_fork(self._registry, self._threads.reset, self._announcer.reset, generator.seed)
 
     @classmethod
     def from_file(
@@ -65,15 +79,17 @@ class Resilience:
         path: str | os.PathLike[str],
         *,
         watch: bool = False,
+        allow_faults: bool = False,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
     ) -> Self:
         """Loads a policy file, or raises `PolicyError`. Telemetry goes to the global providers by default.
 
         With `watch`, later changes are applied too. One that cannot be loaded is logged and left out.
+        A policy's `fault` acts only with `allow_faults`.
         """
         contents = read_file(path)
-        resilience = cls(load_text(contents, os.fspath(path)), tracer_provider, meter_provider)
+        resilience = cls(load_text(contents, os.fspath(path)), tracer_provider, meter_provider, allow_faults)
         if watch:
             watcher = Watcher(path, contents, resilience._registry, resilience._threads)
             watcher.start()
@@ -85,11 +101,12 @@ class Resilience:
         cls,
         text: str | bytes,
         *,
+        allow_faults: bool = False,
         tracer_provider: TracerProvider | None = None,
         meter_provider: MeterProvider | None = None,
     ) -> Self:
         """As `from_file`, for a policy held in memory."""
-        return cls(load_text(text), tracer_provider, meter_provider)
+        return cls(load_text(text), tracer_provider, meter_provider, allow_faults)
 
     @overload
     def intercept_channel(
@@ -121,6 +138,45 @@ class Resilience:
             return SyncChannel(channel, attachment)
         raise TypeError(f"expected a grpc.Channel or a grpc.aio.Channel, not {type(channel).__name__}")
 
+    def channel(
+        self,
+        address: Addresses,
+        credentials: grpc.ChannelCredentials | None = None,
+        options: Sequence[tuple[str, Any]] | None = (),
+        target: str | None = None,
+        authority: str | None = None,
+        interceptors: Sequence[Any] | None = (),
+        *,
+        trust_interceptors: bool = False,
+    ) -> grpc.Channel:
+        """A channel that spreads its calls over a service's replicas, with the client policies applied.
+
+        `address` is "host:port" or "dns:///host:port", a list of those, or a function that returns one.
+        `target` names the backend in policies and metrics, and is the address by default, if that is one
+        string. `authority` is the name that TLS checks. `interceptors` see each attempt.
+        """
+        attachment = self._attachment(_target_of(address, target), trust_interceptors)
+        return open_channel(
+            address, credentials, tuple(options or ()), authority, tuple(interceptors or ()), attachment
+        )
+
+    def aio_channel(
+        self,
+        address: Addresses,
+        credentials: grpc.ChannelCredentials | None = None,
+        options: Sequence[tuple[str, Any]] | None = (),
+        target: str | None = None,
+        authority: str | None = None,
+        interceptors: Sequence[Any] | None = (),
+        *,
+        trust_interceptors: bool = False,
+    ) -> grpc.aio.Channel:
+        """As `channel`, for asyncio."""
+        attachment = self._attachment(_target_of(address, target), trust_interceptors)
+        return open_aio_channel(
+            address, credentials, tuple(options or ()), authority, tuple(interceptors or ()), attachment
+        )
+
     def client_interceptor(
         self, target: str | None = None, *, trust_interceptors: bool = False
     ) -> grpc.UnaryUnaryClientInterceptor:
@@ -145,6 +201,70 @@ class Resilience:
         """A thread pool for `grpc.server` that refuses promptly even when every worker is busy."""
         return AdmittingExecutor(max_workers, thread_name_prefix, self._threads.timers)
 
+    @overload
+    def wait_for_termination(
+        self, server: grpc.aio.Server, health_servicer: Any, drain: float = 5.0, grace: float | None = 30.0
+    ) -> Awaitable[None]: ...
+
+    @overload
+    def wait_for_termination(
+        self, server: grpc.Server, health_servicer: Any, drain: float = 5.0, grace: float | None = 30.0
+    ) -> None: ...
+
+    def wait_for_termination(
+        self,
+        server: grpc.Server | grpc.aio.Server,
+        health_servicer: Any,
+        drain: float = 5.0,
+        grace: float | None = 30.0,
+    ) -> Awaitable[None] | None:
+        """In place of the server's own. For an aio server, await it.
+
+        On SIGTERM or Ctrl-C it reports NOT_SERVING, serves for `drain` seconds more, gives the calls in
+        flight `grace` seconds to finish, and returns. A second signal stops the server at once.
+        """
+        if not (drain >= 0 and (grace is None or grace >= 0)):
+            raise ValueError("drain and grace are seconds, and cannot be negative")
+        if health_servicer is not None and not hasattr(health_servicer, "enter_graceful_shutdown"):
+            raise TypeError("expected the HealthServicer of grpcio-health-checking, or None")
+        if isinstance(server, grpc.aio.Server):
+            return terminate_aio(server, health_servicer, drain, grace)
+        terminate(server, health_servicer, drain, grace)
+        return None
+
+    def request(
+        self, name: str, timeout: float | None = None, priority: PriorityName | None = None
+    ) -> RequestBlock:
+        """For `with` or `async with`: the calls inside share one deadline, attempt count and priority.
+
+        `name` is like "shop.Jobs/Reindex". The block itself is never retried or interrupted. Inside another
+        request it can only shorten the deadline and lower the priority.
+        """
+        _check_name(name)
+        if timeout is not None and math.isnan(timeout):
+            raise ValueError("the timeout is not a number")
+        plan = self._registry.server_plan(Route(f"/{name}", False, is_command=True))
+        return RequestBlock(plan, timeout, None if priority is None else priority_named(priority))
+
+    def classifier(self, name: str) -> Callable[[_F], _F]:
+        """Registers `function(error)` as the policy's `classifier`. It must be quick, and cannot be async.
+
+        It returns "retry", "failure" or "answer" to overrule the error's code, or None to leave it be.
+        """
+        register = _registrar(self._registry.functions.classifiers, name)
+
+        def register_sync(function: _F) -> _F:
+            if inspect.iscoroutinefunction(function):
+                raise TypeError("a classifier cannot be async")
+            return register(function)
+
+        return register_sync
+
+    def listener(self, function: _F) -> _F:
+        """Registers `function(event)`, which is called in order on a background thread. See `Event`."""
+        self._announcer.add(function)
+        return function
+
     def fallback(self, name: str) -> Callable[[_F], _F]:
         """Registers `function(request, error)`, sync or async, as the policy's `fallback.handler`."""
         return _registrar(self._registry.functions.fallbacks, name)
@@ -164,8 +284,7 @@ class Resilience:
 
         `business_errors` are answers and not failures: no breaker counts them, and no fallback hides them.
         """
-        if not (isinstance(name, str) and _METHOD.fullmatch(name)):
-            raise ValueError(f"expected a name such as 'legacy.Ledger/Post', not {name!r}")
+        _check_name(name)
         return lambda function: command(function, name, business_errors, self._attachment(target))
 
     def serve_admin(
@@ -187,7 +306,7 @@ class Resilience:
     def snapshot(self) -> Snapshot:
         """The last ten seconds of every method in use, and the state of its breaker, limit and budget."""
         self._threads.loops.end_calls_of_closed_loops()
-        return take_snapshot(self._registry, time.monotonic())
+        return take_snapshot(self._registry, clock.now())
 
     def close(self) -> None:
         """Stops reloads, health checks and the admin service. Calls in flight finish as usual."""
@@ -203,6 +322,15 @@ class Resilience:
 
     def _attachment(self, target: str | None, is_trusted: bool = False) -> Attachment:
         return Attachment(self._registry, self._threads, target, is_trusted)
+
+
+def _check_name(name: object) -> None:
+    if not (isinstance(name, str) and _METHOD.fullmatch(name)):
+        raise ValueError(f"expected a name such as 'legacy.Ledger/Post', not {name!r}")
+
+
+def _target_of(address: Addresses, target: str | None) -> str | None:
+    return address.strip() if target is None and isinstance(address, str) else target
 
 
 def _registrar(functions: dict[str, Callable[..., Any]], name: str) -> Callable[[_F], _F]:

@@ -8,6 +8,7 @@ from .._core.plans.routes import Route
 from .._mechanisms.overload.admit_hints import AdmitHints
 from .._runtime.threads import Threads
 from .._runtime.workers import SerialQueue
+from .replicas.pool import Pool
 
 
 class Shape(NamedTuple):
@@ -35,6 +36,7 @@ class Attachment:
         self.target = target
         self.is_trusted = is_trusted  # The user says that nothing beneath it adds a caller's identity.
         self.hints = AdmitHints()
+        self.pool: Pool | None = None  # If its channel has replicas.
         self.is_closed = False
         self.on_close: set[Callable[[], object]] = set()
         # One at a time, as grpcio runs a channel's, but on a thread that no reply and no timer needs.

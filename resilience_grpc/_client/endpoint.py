@@ -13,10 +13,12 @@ from .._runtime.grpcio_compat import Continuation
 
 Invoke = Callable[..., Any]  # Has the signature of a grpcio multicallable.
 Send = Callable[[Attempt], Any]
-Requests = Callable[[Attempt], Any]
+Requests = Callable[[Any], Any]  # Given an attempt, or None for a single message as it was at first.
 Options = tuple[Any, Any, Any, Any]  # The caller's metadata, credentials, wait_for_ready and compression.
 # `independent_future` is for a caller that blocks on it. An endpoint that can only block has no futures.
 Verb = Literal["call", "with_call", "future", "independent_future"]
+
+_BEFORE_CONNECTING = 65536  # Bytes kept of an upload, in case its replica turns out to be gone.
 
 
 class Endpoint(NamedTuple):
@@ -52,13 +54,16 @@ def same_request(request: Any) -> Requests:
     return lambda attempt: request
 
 
-def frozen_request(request: Any, plan: ClientPlan, endpoint: Endpoint) -> Requests:
+def frozen_request(request: Any, call: ClientCall, endpoint: Endpoint) -> Requests:
     """For a call that returns before it is over, after which the caller may change the message."""
-    if type(request) is bytes or (plan.max_attempts == 1 and plan.limiter is None):
+    plan = call.plan
+    if type(request) is bytes or not (
+        plan.max_attempts > 1 or plan.limiter or call.balancer or plan.faults or plan.counts_repeats
+    ):
         return same_request(request)
     if (frozen := freeze(request)) is None:
         return unchanged_request(request, endpoint)
-    return lambda attempt: frozen.thaw() if attempt.is_deferred else request
+    return lambda attempt: frozen.thaw() if attempt is None or attempt.is_deferred else request
 
 
 def unchanged_request(request: Any, endpoint: Endpoint) -> Requests:
@@ -70,8 +75,8 @@ def unchanged_request(request: Any, endpoint: Endpoint) -> Requests:
     except Exception:
         return same_request(request)  # grpcio will say what is wrong with it.
 
-    def check(attempt: Attempt) -> Any:
-        if attempt.is_deferred and serialize(request) != original:
+    def check(attempt: Attempt | None) -> Any:
+        if (attempt is None or attempt.is_deferred) and serialize(request) != original:
             raise ValueError("the request was changed while its call was waiting")
         return request
 
@@ -104,7 +109,8 @@ def timed_upload(attempt: Attempt, source: Any) -> Any:
 def replayed_requests(
     source: Any, call: ClientCall, upload: Callable[[Any, ReplayLog], Requests]
 ) -> Requests:
-    if not call.retries.are_possible:
+    if not call.may_send_again:
         return same_request(source)
-    call.replay = ReplayLog(call.plan.replay_buffer, call.plan.replay_memory)
+    limit = call.plan.replay_buffer if call.retries.are_possible else _BEFORE_CONNECTING
+    call.replay = ReplayLog(limit, call.plan.replay_memory)
     return upload(source, call.replay)

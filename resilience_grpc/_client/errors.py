@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 
 import grpc
 
+from .._core.classify import details_in, reply_in
 from .._core.refusals import Refusal
 from .._runtime.grpcio_compat import CANCELLED_DETAILS, CLOSED_DETAILS, InactiveRpcError, state_of_ended_call
 
@@ -143,6 +144,8 @@ def sync_stand_in(cause: Refusal | BaseException | None) -> SyncFailure:
         return SyncRejected(cause)
     if isinstance(cause, SyncFailure):
         return cause
+    if (reply := reply_in(cause)) is not None:
+        return SyncFailure(reply.code, details_in(cause), cause, trailers=reply.trailers or ())
     return SyncFailure(grpc.StatusCode.INTERNAL, f"The call failed locally: {cause!r}", cause)
 
 
@@ -168,8 +171,8 @@ class AioStandIn:
             self._code, self._details = grpc.StatusCode.CANCELLED, CANCELLED_DETAILS
         elif isinstance(cause, Refusal):
             self._code, self._details = cause.code, cause.details
-        elif isinstance(cause, grpc.aio.AioRpcError):
-            self._code, self._details = cause.code(), cause.details() or ""
+        elif (reply := reply_in(cause)) is not None:
+            self._code, self._details = reply.code, details_in(cause)
         else:
             self._code, self._details = grpc.StatusCode.INTERNAL, f"The call failed locally: {cause!r}"
 
@@ -223,6 +226,9 @@ class AioAnswer:
 
     def __init__(self, response: Any, origin: Any, trailers: Any) -> None:
         self._response, self._origin, self._trailers = response, origin, trailers
+
+    def cancel(self) -> bool:
+        return False
 
     def cancelled(self) -> bool:
         return False

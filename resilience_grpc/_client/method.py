@@ -1,13 +1,16 @@
 import math
 from collections.abc import Callable
-from time import monotonic
+from functools import partial
 from typing import Any
 
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
+from .._core.client.lease import Lease
 from .._core.messages import copy_of
 from .._core.plans.plans import ClientPlan
 from .._core.unary.key import Invocation
+from .._mechanisms.replicas.balancer import Balancer
+from .._runtime import clock
 from .._runtime.grpcio_compat import Continuation, interceptors_on
 from .attachment import Attachment, Shape
 from .endpoint import (
@@ -23,6 +26,7 @@ from .endpoint import (
 )
 from .identity import current_baggage, identity_of, may_add_identity, propagated
 from .probers import Prober
+from .replicas.endpoints import Endpoints
 from .responses import UNSEEN, MethodResponses
 
 
@@ -38,12 +42,16 @@ class Method:
         shape: Shape,
         endpoint: Endpoint,
         prober: Prober | None = None,
+        endpoint_on: Callable[[Any], Endpoint] | None = None,
     ) -> None:
+        """With replicas nothing is sent to `endpoint`, and `endpoint_on` makes one on each connection."""
         self.attachment = attachment
         self.endpoint = endpoint
         self._registry = attachment.registry
         self._threads = attachment.threads
         self._hints = attachment.hints
+        self._balancer: Balancer | None = None
+        self._endpoints = Endpoints(endpoint_on) if attachment.pool and endpoint_on else None
         self._route = attachment.route(method, shape)
         self._shape = shape
         self._prober = prober
@@ -53,26 +61,45 @@ class Method:
 
     def plan(self) -> ClientPlan:
         if self._epoch is not (epoch := self._registry.epoch):
+            if self.attachment.pool is not None:
+                self._balancer = self.attachment.pool.start()
             self._plan, self._epoch = self._registry.client_plan(self._route), epoch
             if self._plan.health is not None:
                 self._start_probing()
         return self._plan
 
-    def new_call(self, plan: ClientPlan, timeout: float | None) -> ClientCall:
+    def new_call(self, timeout: float | None, options: Options) -> ClientCall:
+        plan, now = self.plan(), clock.now()
         if plan.limiter is not None:
             self._threads.loops.end_calls_of_closed_loops()
-        call = ClientCall(plan, timeout, monotonic())
-        call.hints = self._hints
+        call = ClientCall(plan.for_tenant(options[0], now) if plan.tenant_keys else plan, timeout, now)
+        call.balancer = self._balancer
         return call
 
+    def prepare(self, call: ClientCall, requests: Requests, options: Options) -> None:
+        """Tells a call what the fast path has no need of."""
+        call.hints = self._hints
+        call.waits_for_ready = bool(call.plan.wait_for_ready if options[2] is None else options[2])
+        if call.plan.counts_repeats and not self._shape.streams_requests:
+            call.count_repeats(self._hints, partial(requests, None))
+
+    def endpoint_for(self, lease: Lease | None) -> Endpoint:
+        return (
+            self.endpoint if self._endpoints is None or lease is None else self._endpoints[lease.connection]
+        )
+
     def sender(self, verb: Verb, plan: ClientPlan, requests: Requests, options: Options) -> Send:
+        if self._balancer is not None:
+            # The call waits for any replica to be ready, and grpcio must not have it wait for one.
+            options = options[0], options[1], False, options[3]
+
         def send_attempt(attempt: Attempt) -> Any:
-            attempt.endpoint = self.endpoint
+            attempt.endpoint = self.endpoint_for(attempt.lease)
             invoke = getattr(attempt.endpoint, verb)
             request, attempt.is_unread = requests(attempt), self._shape.streams_responses
             if self._shape.streams_requests and min(plan.timeout, plan.attempt_timeout) < math.inf:
                 request = timed_upload(attempt, request)
-            return send(invoke, plan, request, attempt.timeout, attempt.header, options)
+            return send(invoke, plan, request, attempt.time_left, attempt.header, options)
 
         return send_attempt
 

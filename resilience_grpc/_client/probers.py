@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from .._core.client.health_probe import CHECK, HealthProbe, OnReply
+from .._core.client.health_probe import CHECK, HealthProbe, OnReply, is_serving
 from .._core.scheduler import Scheduler
 from .._runtime.loop_scheduler import LoopScheduler
 from .attachment import Attachment
@@ -37,7 +37,10 @@ class Prober(ABC):
         running, attachment = self._probes.get(service), self._attachment
         if running.health is not None if running else len(self._probes) >= _MAX_SERVICES:
             return
-        if attachment.registry.asks_for_health(service) and (scheduler := self._scheduler()) is not None:
+        if (
+            attachment.registry.asks_for_health(attachment.target, service)
+            and (scheduler := self._scheduler()) is not None
+        ):
             probe = HealthProbe(attachment.registry, attachment.target, service, weakref.ref(self), scheduler)
             self._probes[service] = probe
             # In a context of its own, or every probe would belong to the trace of whoever made the stub.
@@ -49,24 +52,34 @@ class Prober(ABC):
     @abstractmethod
     def _scheduler(self) -> Scheduler | None: ...
 
-    def _failed(self, error: Exception, on_reply: OnReply) -> None:
-        if isinstance(error, grpc.Call | grpc.aio.AioRpcError):
-            on_reply(error.code(), b"")
-        elif isinstance(error, ValueError | grpc.aio.UsageError) and "closed" in str(error):
-            self.close()
-        else:
+    def _channels(self) -> list[Any]:
+        """A service is healthy if any of its replicas is, so they are asked in turn."""
+        pool = self._attachment.pool
+        return [self._channel] if pool is None else pool.channels()
+
+    def _report(self, outcome: bytes | Exception | None, on_reply: OnReply) -> None:
+        if isinstance(outcome, bytes):
+            on_reply(grpc.StatusCode.OK, outcome)
+        elif isinstance(outcome, grpc.Call | grpc.aio.AioRpcError):
+            on_reply(outcome.code(), b"")
+        elif isinstance(outcome, ValueError | grpc.aio.UsageError) and "closed" in str(outcome):
+            self._is_closed |= self._attachment.pool is None
+        elif outcome is not None:
             on_reply(None, b"")
 
 
 class SyncProber(Prober):
     def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None:
         def block() -> None:
-            try:
-                response = self._channel.unary_unary(handled(CHECK))(request, timeout=timeout)
-            except Exception as error:
-                self._failed(error, on_reply)
-            else:
-                on_reply(grpc.StatusCode.OK, response)
+            outcome = None
+            for channel in self._channels():
+                try:
+                    outcome = channel.unary_unary(handled(CHECK))(request, timeout=timeout)
+                except Exception as error:
+                    outcome = error
+                if is_serving(outcome):
+                    break
+            self._report(outcome, on_reply)
 
         # Even a future may block in an interceptor, and every retry in the process waits on the timer thread.
         self._attachment.threads.workers.run(block)
@@ -80,12 +93,15 @@ class AioProber(Prober):
 
     def ask(self, request: bytes, timeout: float, on_reply: OnReply) -> None:
         async def wait() -> None:
-            try:
-                response = await self._channel.unary_unary(handled(CHECK))(request, timeout=timeout)
-            except Exception as error:
-                self._failed(error, on_reply)
-            else:
-                on_reply(grpc.StatusCode.OK, response)
+            outcome = None
+            for channel in self._channels():
+                try:
+                    outcome = await channel.unary_unary(handled(CHECK))(request, timeout=timeout)
+                except Exception as error:
+                    outcome = error
+                if is_serving(outcome):
+                    break
+            self._report(outcome, on_reply)
 
         self._task = asyncio.create_task(wait())
 

@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import copy_context
-from time import monotonic
 from typing import Any, NamedTuple
 
 from grpc import StatusCode
@@ -25,6 +24,7 @@ from .._core.unary.key import Invocation
 from .._core.unary.pipeline import UnaryPipeline
 from .._core.unary.promise import CANCELLED, Promise, Result, settled
 from .._core.unary.transport import Transport, promise_of
+from .._runtime import clock
 from .._runtime.loop_scheduler import LoopScheduler
 from .._runtime.runners import OnLoop, OnThreads, await_promise, result_of, wait_for
 from .driver import CommandDriver, Errors, Run, result_of_run
@@ -47,7 +47,7 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
         invocation = Invocation(request, PlainResponses(), attachment, ambient=propagated)
         if plan.limiter is not None:
             threads.loops.end_calls_of_closed_loops()
-        return UnaryPipeline(ClientCall(plan, None, monotonic()), invocation, transport).start()
+        return UnaryPipeline(ClientCall(plan, None, clock.now()), invocation, transport).start()
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
@@ -166,19 +166,18 @@ class _ThreadTransport(OnThreads):
         return work
 
     def _run_inline(self, call: ClientCall) -> Result:
-        def send(attempt: Attempt) -> tuple[Result, SyncAnswer]:
+        def send(attempt: Attempt) -> tuple[Any, SyncAnswer]:
             run = Run(attempt, self._job.business_errors)
             call.interrupt = run.request.cancel
             result = run.judged(run.scope.run(result_of, self._job.function, nullcontext, Exception))
             trailers = run.reply(result).trailers
             if result.error is not None:
                 raise SyncFailure(result.code, "", result.error, trailers=trailers)
-            return result, SyncAnswer(None, trailers=trailers)
+            return result.response, SyncAnswer(None, trailers=trailers)
 
         try:
-            result: Result = run_blocking(call, send, True, self._attachment)[0]
+            return Result(StatusCode.OK, run_blocking(call, send, True, self._attachment)[0])
         except SyncFailure as failure:
             return Result(failure.code(), error=failure.exception())
         except BaseException as error:
             return Result(StatusCode.UNKNOWN, error=error)
-        return result

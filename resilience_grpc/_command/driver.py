@@ -7,11 +7,13 @@ from functools import partial
 
 from grpc import StatusCode
 
+from .._client.sync.answer import injected_call
 from .._core.classify import Reply, Source, reply_in
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
 from .._core.client.driver import Driver
 from .._core.context import RequestContext, scope_under
+from .._core.faults import InjectedFault
 from .._core.refusals import Refusal, final_refusal_behind
 from .._core.scheduler import Scheduler
 from .._core.unary.promise import CANCELLED, EXPIRED, Promise, Result, settled
@@ -48,9 +50,8 @@ class Run:
         if trailer is not None and trailer.pushback is None and raised:
             trailer = trailer._replace(pushback=read_trailer(raised.trailers).pushback)
         is_ours = result.error is not None and not isinstance(result.error, Exception)
-        return Reply(
-            result.code, trailer and format_trailers(trailer), Source.OUR_SIDE if is_ours else Source.HANDLER
-        )
+        source = Source.OUR_SIDE if is_ours else Source.HANDLER
+        return Reply(result.code, trailer and format_trailers(trailer), source, error=result.error)
 
     def _code_of(self, error: BaseException) -> StatusCode:
         if isinstance(error, self._business_errors):
@@ -92,8 +93,8 @@ class CommandDriver(Driver[Promise]):
         work = run.scope.copy().run(self._start_run, release)
         # A run that is given up on goes on, and may yet do what must not be done twice.
         expired, timer = EXPIRED._replace(origin=run), None
-        if attempt.timeout is not None:
-            timer = self.scheduler.call_later(attempt.timeout, partial(handle.settle, expired))
+        if attempt.time_left is not None:
+            timer = self.scheduler.call_later(attempt.time_left, partial(handle.settle, expired))
 
         def stop(result: Result) -> None:
             if timer is not None:
@@ -120,6 +121,10 @@ class CommandDriver(Driver[Promise]):
         if isinstance(cause, Refusal):
             return settled(Result(cause.code, error=self._refused(cause)))
         return settled(CANCELLED if cause is None else Result(StatusCode.UNKNOWN, error=cause))
+
+    def _injected(self, fault: InjectedFault) -> Promise:
+        ended = injected_call(fault)
+        return settled(Result(ended.code(), fault.response, error=ended.exception()))
 
     def _changed(self) -> None:
         pass

@@ -15,11 +15,11 @@
     no connection, so nothing was sent             at fault     yes               yes
     our own side failed, or we cancelled it        not judged   no                no
 
-A policy's lists of `codes` can move a code between the first two rows.
+A policy's lists of `codes`, or its classifier, can move an error between the first two rows.
 """
 
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from grpc import StatusCode
 
@@ -30,7 +30,7 @@ from .refusals import Reason, Refusal
 from .wire import NO_TRAILER, Metadata, Trailer, read_trailer
 
 # Connections are recycled under watches as a matter of routine. A server that is down fails the next at once.
-_LASTING_STREAM = 1.0
+LASTING_STREAM = 1.0
 
 
 class Source(Enum):
@@ -49,6 +49,7 @@ class Reply(NamedTuple):
     trailers: Metadata | None = None
     source: Source = Source.HANDLER
     has_headers: bool = False
+    error: Any = None  # As a caller would catch it.
 
 
 class Progress(NamedTuple):
@@ -75,6 +76,7 @@ LOCAL_FAILURE = Reply(StatusCode.UNKNOWN, source=Source.OUR_SIDE)
 ANSWERED = Verdict(Dependency.WELL, Outcome.SUCCESS)
 ABANDONED = Verdict(Dependency.NOT_JUDGED, Outcome.CANCELLED)
 _NO_PROGRESS = Progress()
+_RULINGS = ("retry", "failure", "answer", None)
 
 
 def classify(reply: Reply, plan: ClientPlan, progress: Progress = _NO_PROGRESS) -> Verdict:
@@ -98,6 +100,18 @@ def classify(reply: Reply, plan: ClientPlan, progress: Progress = _NO_PROGRESS) 
         )
 
     was_sent = source is not Source.NO_CONNECTION
+    if plan.classifier is not None and was_sent and (ruling := _ruling_on(reply.error, plan)) is not None:
+        if ruling == "answer":
+            return Verdict(Dependency.WELL, Outcome.SUCCESS, trailer)
+        dependency = Dependency.WELL if progress.has_delivered else Dependency.AT_FAULT
+        return Verdict(
+            Dependency.NOT_JUDGED if trailer.contained else dependency,
+            Outcome.ERROR,
+            trailer,
+            is_retryable=ruling == "retry",
+            wants_fallback=True,
+        )
+
     # An attempt's own timeout comes back early, by the margins of the hops below.
     attempt_timed_out = code is StatusCode.DEADLINE_EXCEEDED and progress.elapsed >= plan.attempt_timeout / 2
     return Verdict(
@@ -109,6 +123,22 @@ def classify(reply: Reply, plan: ClientPlan, progress: Progress = _NO_PROGRESS) 
         is_refusal=code in plan.refusal_codes,
         wants_fallback=plan.fallback is not None and code in plan.fallback.codes,
     )
+
+
+def _ruling_on(error: Any, plan: ClientPlan) -> str | None:
+    classifier, warn = plan.functions.classifiers.get(plan.classifier or ""), plan.observer.warn
+    if classifier is None:
+        warn("No classifier %r is registered for %r", plan.classifier, plan.method)
+    if classifier is None or error is None:
+        return None
+    try:
+        ruling = classifier(error)
+        if ruling not in _RULINGS:
+            raise ValueError(f"expected one of {_RULINGS}, not {ruling!r}")
+    except Exception as mistake:
+        warn("The classifier for %r failed", plan.method, error=mistake)
+        return None
+    return ruling  # type: ignore[no-any-return]
 
 
 def _blame(code: StatusCode, trailer: Trailer, plan: ClientPlan, progress: Progress) -> Dependency:
@@ -125,7 +155,7 @@ def _blame(code: StatusCode, trailer: Trailer, plan: ClientPlan, progress: Progr
         trailer.contained
         or code is StatusCode.CANCELLED
         or (code is StatusCode.DEADLINE_EXCEEDED and (was_hurried or progress.awaits_caller))
-        or (code is StatusCode.UNAVAILABLE and plan.streaming and progress.elapsed >= _LASTING_STREAM)
+        or (code is StatusCode.UNAVAILABLE and plan.streaming and progress.elapsed >= LASTING_STREAM)
     )
     return Dependency.NOT_JUDGED if is_excused else Dependency.AT_FAULT
 
@@ -146,10 +176,20 @@ def classify_refusal(refusal: Refusal) -> Verdict:
     return Verdict(Dependency.NOT_JUDGED, refusal.outcome, may_have_run=False, wants_fallback=is_wanted)
 
 
-def reply_in(error: BaseException) -> Reply | None:
-    """The status in an exception that a user's function raised. It may be from either runtime."""
+def reply_in(error: BaseException | None) -> Reply | None:
+    """The status in an exception from a user's code. It may be of either runtime, or have only a `code()`."""
+    code = _asked(error, "code")
+    if not isinstance(code, StatusCode) or code is StatusCode.OK:
+        return None
+    return Reply(code, _asked(error, "trailing_metadata"), error=error)
+
+
+def details_in(error: object) -> str:
+    return str(_asked(error, "details") or "")
+
+
+def _asked(error: object, method: str) -> Any:
     try:
-        code, trailers = error.code(), error.trailing_metadata()  # type: ignore[attr-defined]
+        return getattr(error, method)()
     except Exception:
         return None
-    return Reply(code, trailers) if isinstance(code, StatusCode) and code is not StatusCode.OK else None

@@ -1,9 +1,9 @@
 """What a handler's calls inherit from its request, and what they report back to it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import Context, ContextVar, copy_context
-from typing import Protocol
+from typing import Any, Protocol
 
 import grpc
 
@@ -35,6 +35,7 @@ class RequestContext:
     was_told_of_its_end = False  # A call has been refused because it had expired or was cancelled.
     was_retried_by_proxy = False
     has_side_effects = False
+    failures: dict[Hashable, Any] | None = None  # Calls that may yet be repeated: see `client/repeats.py`.
     _count_is_unknown = _gave_up = _is_contained = False
 
     def __init__(self, attempt: int, sealed: bool, priority: Priority, rank: int | None = None) -> None:
@@ -76,6 +77,9 @@ class RequestContext:
             retried=self.was_retried_by_proxy,
         )
 
+    def remembered_failures(self) -> dict[Hashable, Any]:
+        return vars(self).setdefault("failures", {})  # type: ignore[no-any-return]
+
     def expect_side_effects(self) -> None:
         """A call marked `idempotent: false` is starting. It is among `calls`, where `trailer` finds it."""
 
@@ -94,6 +98,30 @@ class RequestContext:
         for call in self.calls.copy():
             if call.is_unwanted and (interrupt := call.interrupt) is not None:
                 interrupt()
+
+
+class NestedContext(RequestContext):
+    """A tighter deadline or priority for some of a request's calls. All else is the request's own."""
+
+    def __init__(self, outer: RequestContext, deadline: float, priority: Priority) -> None:
+        self._outer = outer
+        self.deadline, self.priority = min(deadline, outer.deadline), priority
+        self.rank, self.calls, self.failures = outer.rank, outer.calls, outer.remembered_failures()
+
+    attempt = property(lambda self: self._outer.attempt)
+    sealed = property(lambda self: self._outer.sealed)
+    cancelled = property(lambda self: self._outer.cancelled)
+    is_over = property(lambda self: self._outer.is_over)
+
+    def learn(self, report: Trailer) -> None:
+        self._outer.learn(report)
+
+    def expect_side_effects(self) -> None:
+        self._outer.expect_side_effects()
+
+    def loosen(self) -> None:
+        """For tasks that outlive the block, and still work for the request."""
+        self.deadline, self.priority = self._outer.deadline, self._outer.priority
 
 
 class DetachedContext(RequestContext):

@@ -46,5 +46,9 @@ class Observer(Protocol):
 
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None: ...
 
+    def replica_ejected(self, target: str | None, address: str, seconds: float, cause: str) -> None: ...
+
+    def reloaded(self, error: str | None) -> None: ...
+
     def warn(self, message: str, *names: object, error: BaseException | None = None) -> None:
         """`message` has a %-placeholder for each name. It may be repeated for every call."""

@@ -17,6 +17,7 @@ class Reason(StrEnum):
     OVERLOAD = "overload"
     DEADLINE = "deadline"
     CANCELLED = "cancelled"
+    NO_REPLICAS = "no_replicas"
 
     MAX_ATTEMPTS = "max_attempts"
     BUDGET = "budget"
@@ -28,6 +29,7 @@ class Reason(StrEnum):
 
 _CODES = {
     Reason.CIRCUIT_OPEN: StatusCode.UNAVAILABLE,
+    Reason.NO_REPLICAS: StatusCode.UNAVAILABLE,
     Reason.DEADLINE: StatusCode.DEADLINE_EXCEEDED,
     Reason.CANCELLED: StatusCode.CANCELLED,
 }
@@ -40,7 +42,9 @@ _EXPLANATIONS = {
     Reason.OVERLOAD: "the server is overloaded",
     Reason.DEADLINE: "too little of the deadline is left",
     Reason.CANCELLED: "the request that it serves was cancelled",
+    Reason.NO_REPLICAS: "its channel has been given no addresses",
 }
+_REPEATED = "it repeats a call that has just failed, and that may not be tried again"
 _LONGEST_CHAIN = 16
 
 
@@ -49,6 +53,7 @@ class Refusal(NamedTuple):
     method: str
     # Its caller has been refused before, and may be a loop that retries every code that tells of a failure.
     is_final: bool = False
+    last_error: tuple[StatusCode, str] | None = None  # Of the call that this one repeats.
 
     @property
     def code(self) -> StatusCode:
@@ -57,7 +62,13 @@ class Refusal(NamedTuple):
 
     @property
     def code_of_cause(self) -> StatusCode:
-        return _CODES.get(self.reason, StatusCode.RESOURCE_EXHAUSTED)
+        return (
+            self.last_error[0] if self.last_error else _CODES.get(self.reason, StatusCode.RESOURCE_EXHAUSTED)
+        )
+
+    @property
+    def details_of_cause(self) -> str:
+        return self.last_error[1] if self.last_error else self.details
 
     @property
     def outcome(self) -> Outcome:
@@ -65,7 +76,12 @@ class Refusal(NamedTuple):
 
     @property
     def details(self) -> str:
-        return f"{self.method} was refused: {_EXPLANATIONS[self.reason]}"
+        details = f"{self.method} was refused: {_EXPLANATIONS.get(self.reason, _REPEATED)}"
+        return (
+            details
+            if self.last_error is None
+            else f"{details} ({self.last_error[0].name}: {self.last_error[1]})"
+        )
 
 
 def refusal_in(error: BaseException | None) -> Refusal | None:

@@ -36,6 +36,7 @@ class Transition(NamedTuple):
     cause: str
     open_for: float | None = None
     is_observed: bool = False
+    is_for_one_tenant: bool = False
 
 
 OnChange = Callable[[Transition, float], object]  # Called under the breaker's lock, with the time.
@@ -94,6 +95,10 @@ class Breaker:
                     return None
                 on_change(self._change(State.HALF_OPEN, "pause_over", now), now)
             return self._admit_probe(holder, now)
+
+    def is_at_rest(self, now: float) -> bool:
+        """Even an open breaker is, once its pause is long over and no call has come to probe."""
+        return self.state is State.CLOSED or now > self._open_until + self.settings.window
 
     def is_current(self, generation: int | None) -> bool:
         return generation == self._generation

@@ -13,6 +13,9 @@ class Limiter(Semaphore[Concurrency]):
     def _max_queue(self) -> int:
         return self.settings.max_queue if self.settings.max_wait else 0
 
+    def is_at_rest(self, now: float) -> bool:
+        return not self.holders
+
     def refuses(self, method: Method, now: float) -> bool:
         """Whether `acquire` would refuse just now. If so, the call counts as refused."""
         with self._lock:

@@ -32,6 +32,9 @@ class RateLimiter:
             self._tokens -= 1
             return 0.0
 
+    def is_at_rest(self, now: float) -> bool:
+        return self._tokens + (now - self._filled_at) * self._per_second >= 1
+
     def give_back(self) -> None:
         """For a token whose call was never made."""
         with self._lock:

@@ -120,13 +120,18 @@ def source_of(code: Code, details: str | None, debug: str | None, has_metadata: 
 
 def _is_disconnected(channel: Any) -> bool:
     try:
-        for _ in range(_DEEPEST):
-            if hasattr(channel, "check_connectivity_state"):
-                return bool(channel.check_connectivity_state(False) == _TRANSIENT_FAILURE)
-            channel = channel._channel
-    except (AttributeError, ValueError):
-        pass
-    return False
+        return state_reader(channel)(False) == _TRANSIENT_FAILURE
+    except (ValueError, grpc.aio.UsageError):  # It has been closed.
+        return False
+
+
+def state_reader(channel: Any) -> Callable[[bool], int]:
+    """Reads a channel's state, which `subscribe` would spend a thread on. The fallback is always READY."""
+    for _ in range(_DEEPEST):
+        if hasattr(channel, "check_connectivity_state"):
+            return channel.check_connectivity_state  # type: ignore[no-any-return]
+        channel = getattr(channel, "_channel", None)
+    return lambda try_to_connect: grpc.ChannelConnectivity.READY.value[0]
 
 
 _METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
@@ -200,6 +205,13 @@ def wrap_new_channels(wrap: Callable[[Any, str], Any]) -> bool:
 
 def _text(address: object) -> str:
     return address.decode(errors="replace") if isinstance(address, bytes) else str(address)
+
+
+def copy_interceptors(source: Any, aio_channel: Any) -> None:
+    """Google's clients add theirs to a channel that exists. The fallback is to leave it as it is."""
+    for name, interceptors in getattr(source, "__dict__", {}).items():
+        if name.endswith("_interceptors") and hasattr(aio_channel, name):
+            setattr(aio_channel, name, interceptors)
 
 
 def independent_future(multicallable: Any, run: Callable[[Callable[[], object]], object]) -> Any:

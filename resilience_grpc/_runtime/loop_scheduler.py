@@ -1,7 +1,7 @@
 import asyncio
-import time
 from collections.abc import Callable
 
+from . import clock
 from .threads import Threads
 
 
@@ -10,7 +10,7 @@ class LoopScheduler:
 
     __slots__ = ("_after_close", "loop", "open_calls")
 
-    now = staticmethod(time.monotonic)
+    now = staticmethod(clock.now)
 
     def __init__(self, loop: asyncio.AbstractEventLoop, threads: Threads) -> None:
         self.loop = loop
@@ -37,7 +37,7 @@ class LoopScheduler:
 class RunningLoop:
     """A scheduler on whichever loop its caller runs in."""
 
-    now = staticmethod(time.monotonic)
+    now = staticmethod(clock.now)
 
     def is_available(self) -> bool:
         return True

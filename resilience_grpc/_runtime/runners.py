@@ -63,7 +63,7 @@ class OnThreads:
         self._threads = threads
 
     def run(self, function: Function, guard: Guard) -> Promise:
-        finish = partial(_run_to_end, function)
+        finish = partial(run_to_end, function)
         if self._is_inline and not inspect.iscoroutinefunction(function):
             return settled(result_of(finish, guard, Exception))
         promise, context = Promise(), copy_context()
@@ -110,6 +110,6 @@ class OnLoop:
         return asyncio.wrap_future(over)
 
 
-def _run_to_end(function: Function) -> Any:
+def run_to_end(function: Function) -> Any:
     value = function()
     return asyncio.run(asyncio.wait_for(value, None)) if inspect.isawaitable(value) else value

@@ -1,13 +1,15 @@
 """What application code can see and change of the request that it serves."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
 from .._core.context import chosen_priority, current_request, detached_from
-from .._policy.values import PRIORITIES
+from .._policy.values import PRIORITIES, Priority
+from . import clock
+
+PriorityName = Literal["critical", "normal", "sheddable"]
 
 
 def remaining_time() -> float | None:
@@ -15,7 +17,7 @@ def remaining_time() -> float | None:
     request = current_request.get()
     if request is None or request.is_over or request.deadline == math.inf:
         return None
-    return max(0.0, request.deadline - time.monotonic())
+    return max(0.0, request.deadline - clock.now())
 
 
 @contextmanager
@@ -31,12 +33,16 @@ def detached() -> Iterator[None]:
 
 
 @contextmanager
-def priority(level: Literal["critical", "normal", "sheddable"]) -> Iterator[None]:
+def priority(level: PriorityName) -> Iterator[None]:
     """Sets the priority of the calls made inside, and of the calls that those lead to."""
-    if level not in PRIORITIES:
-        raise ValueError(f"unknown priority {level!r}; expected one of: {', '.join(PRIORITIES)}")
-    token = chosen_priority.set(PRIORITIES[level])
+    token = chosen_priority.set(priority_named(level))
     try:
         yield
     finally:
         chosen_priority.reset(token)
+
+
+def priority_named(level: PriorityName) -> Priority:
+    if level not in PRIORITIES:
+        raise ValueError(f"unknown priority {level!r}; expected one of: {', '.join(PRIORITIES)}")
+    return PRIORITIES[level]

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
+from . import clock
+
 _log = logging.getLogger("resilience_grpc")
 _SWEEP_AT_LEAST = 1024
 
@@ -30,7 +32,7 @@ _Inbox = SimpleQueue[_Timer | None]
 class TimerThread:
     """A scheduler on one daemon thread, started by its first use. Callbacks must not block."""
 
-    now = staticmethod(time.monotonic)
+    now = staticmethod(clock.now)
 
     def __init__(self, name: str) -> None:
         self._name = name

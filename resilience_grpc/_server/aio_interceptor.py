@@ -3,7 +3,6 @@ import inspect
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, suppress
 from functools import partial
-from time import monotonic
 from types import CodeType
 from typing import Any
 
@@ -13,6 +12,7 @@ from .._core.context import current_request
 from .._core.plans.registry import Registry
 from .._core.server.call import REFUSAL_CODE, ServerCall
 from .._mechanisms.ticket import Ticket
+from .._runtime import clock
 from .._runtime.grpcio_compat import is_outermost, quick_refusal
 from .._runtime.loop_scheduler import RunningLoop
 from .._runtime.waiting import wait_in_task
@@ -37,7 +37,7 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
         if run is None and call.admission.refusal is None:
             # A sync handler is next heard of on a thread, if ever. This task ends however the RPC does.
             _abandon_at_end(call, asyncio.current_task())
-            await _admit(call, call.admission.admit(monotonic(), _ON_THIS_LOOP))
+            await _admit(call, call.admission.admit(clock.now(), _ON_THIS_LOOP))
         # An interceptor further out may count on the handler's shape and kind, which then refuses as it
         # starts.
         if call.admission.refusal is not None and is_outermost(inspect.currentframe(), is_aio=True):
@@ -59,29 +59,35 @@ def _runner_of_async(behaviour: Behaviour) -> Behaviour | None:
 
 
 def _abandon_at_end(call: ServerCall, rpc: Any) -> None:
-    rpc.add_done_callback(lambda _: call.abandon(monotonic()))
+    rpc.add_done_callback(lambda _: call.abandon(clock.now()))
 
 
 async def _admit(call: ServerCall, ticket: Ticket | None) -> None:
     while ticket is not None:
         await wait_in_task(ticket)
-        ticket = call.admission.admit(monotonic())
+        ticket = call.admission.admit(clock.now())
 
 
 async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
-    await context.abort(REFUSAL_CODE, *call.answer_refusal(monotonic()))
+    await context.abort(REFUSAL_CODE, *call.answer_refusal(clock.now()))
 
 
 async def _start(call: ServerCall, context: Any) -> AsyncContext:
-    now, time_remaining = monotonic(), context.time_remaining()
+    now, time_remaining = clock.now(), context.time_remaining()
     call.admission.learn_deadline(time_remaining, now)
     if (ticket := call.admission.admit(now, _ON_THIS_LOOP)) is not None:
         await _admit(call, ticket)
-        now, time_remaining = monotonic(), context.time_remaining()
+        now, time_remaining = clock.now(), context.time_remaining()
     if not call.start(time_remaining, now):
         await _refuse(call, None, context)
     current_request.set(call.request)
-    return AsyncContext(context, call)
+    proxy = AsyncContext(context, call)
+    if call.plan.faults and (fault := call.draw_fault(clock.now())) is not None:
+        await asyncio.sleep(fault.time_to_wait())
+        if fault.code is not None:
+            call.finish(clock.now(), fault.code)
+            await proxy.abort(fault.code, fault.details, fault.trailers)
+    return proxy
 
 
 async def _fail(call: ServerCall, context: Any, error: Exception) -> None:

@@ -2,12 +2,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from .._core.scheduler import Scheduler, Timer
 from .._core.server.call import ServerCall
 from .._mechanisms.ticket import Ticket
+from .._runtime import clock
 from .._runtime.grpcio_compat import context_of_rpc, time_remaining_of_rpc
 from .._runtime.workers import SerialQueue, Workers
 from .sync_interceptor import arriving_call
@@ -42,7 +42,7 @@ class AdmittingExecutor(ThreadPoolExecutor):
         if call is None or call.admission.is_admitted:  # Not an RPC, or work that a handler passes on.
             return super().submit(work)
         if call.plan.shedder is not None or call.plan.limiter is not None:
-            call.admission.learn_deadline(time_remaining_of_rpc(args), monotonic())
+            call.admission.learn_deadline(time_remaining_of_rpc(args), clock.now())
         if (ticket := self._admit(call)) is not None:
             finished: Future[Any] = Future()
             self._wait(call, work, ticket, finished)
@@ -68,9 +68,9 @@ class AdmittingExecutor(ThreadPoolExecutor):
         self._health_checks.close()
 
     def _admit(self, call: ServerCall) -> Ticket | None:
-        ticket = call.admission.admit(monotonic(), self._timers)
+        ticket = call.admission.admit(clock.now(), self._timers)
         while ticket is not None and not self._timers.is_available():  # Nothing could end the wait.
-            ticket = call.admission.admit(monotonic())
+            ticket = call.admission.admit(clock.now())
         return ticket
 
     def _dispatch(self, call: ServerCall, work: _Work) -> Future[Any]:
@@ -82,7 +82,7 @@ class AdmittingExecutor(ThreadPoolExecutor):
             else:
                 future = super().submit(work)
         except BaseException:
-            call.abandon(monotonic())
+            call.abandon(clock.now())
             raise
         future.add_done_callback(partial(_abandon_if_never_started, call))
         return future
@@ -127,4 +127,4 @@ class AdmittingExecutor(ThreadPoolExecutor):
 def _abandon_if_never_started(call: ServerCall, _: object) -> None:
     # grpcio skips the handler after expiry in the queue, a bad message or an outer interceptor's refusal.
     if not call.has_started:
-        call.abandon(monotonic())
+        call.abandon(clock.now())

@@ -3,7 +3,6 @@
 import asyncio
 from collections import namedtuple
 from collections.abc import Callable
-from time import monotonic
 from typing import Any
 
 import grpc
@@ -12,6 +11,7 @@ from .._core.plans.registry import Registry
 from .._core.plans.routes import Route
 from .._core.refusals import final_refusal_behind
 from .._core.server.call import KEPT_CODES, ServerCall
+from .._runtime import clock
 
 Behaviour = Callable[..., Any]
 
@@ -42,7 +42,8 @@ _new_tuple = tuple.__new__
 
 def arrive(registry: Registry, handler: Any, details: Any) -> ServerCall:
     streaming = bool(handler.request_streaming or handler.response_streaming)
-    plan, now = registry.server_plan(_new_tuple(Route, (details.method, streaming, None, False))), monotonic()
+    plan = registry.server_plan(_new_tuple(Route, (details.method, streaming, None, False, False)))
+    now = clock.now()
     call = ServerCall(plan, details.invocation_metadata, now)
     call.admission.screen(now)
     return call
@@ -79,7 +80,7 @@ def end(call: ServerCall, context: Any, error: Exception | None = None) -> None:
         call.request.note_exception(error)
     if call.request.calls and _caller_has_gone(context):
         call.request.cancel()  # The handler noticed before grpcio told us.
-    call.finish(monotonic(), code)
+    call.finish(clock.now(), code)
     trailers = call.trailers(context.trailing_metadata(), code is not _OK)
     if trailers is not None:
         context.set_trailing_metadata(trailers)
@@ -111,7 +112,7 @@ def kept_status(error: Exception, context: Any) -> tuple[grpc.StatusCode, str] |
     if _CODES.get(context.code()) is not _OK:
         return None
     if (refusal := final_refusal_behind(error)) is not None:
-        code, details = refusal.code_of_cause, refusal.details
+        code, details = refusal.code_of_cause, refusal.details_of_cause
     elif isinstance(error, grpc.Call | grpc.aio.AioRpcError):
         code, details = error.code(), error.details() or ""
     else:

@@ -3,16 +3,18 @@
 The interceptor has admitted the call and arranged for `abandon` at the end of the RPC.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import Context, copy_context
-from time import monotonic
 from typing import Any, NoReturn
 
 import grpc
 
 from .._core.context import current_request
+from .._core.faults import InjectedFault
 from .._core.server.call import REFUSAL_CODE, ServerCall
+from .._runtime import clock
 from .handlers import Behaviour, behaviour_of, end, error_in_none, kept_status
 
 _END = object()
@@ -25,7 +27,7 @@ def _abort(context: Any, code: grpc.StatusCode, details: str) -> NoReturn:
 
 
 def refuse(call: ServerCall, context: Any) -> NoReturn:
-    details, trailers = call.answer_refusal(monotonic())
+    details, trailers = call.answer_refusal(clock.now())
     context.set_trailing_metadata(trailers)
     _abort(context, REFUSAL_CODE, details)
 
@@ -83,8 +85,17 @@ def _responses(call: ServerCall, context: Any, scope: Context, responses: Any) -
 
 
 def _start(call: ServerCall, context: Any) -> None:
-    if not call.start(context.time_remaining(), monotonic()):
+    if not call.start(context.time_remaining(), clock.now()):
         refuse(call, context)
+    if call.plan.faults and (fault := call.draw_fault(clock.now())) is not None:
+        _step(call, context, _suffer, fault, context)
+
+
+def _suffer(fault: InjectedFault, context: Any) -> None:
+    time.sleep(fault.time_to_wait())
+    if fault.code is not None:
+        context.set_trailing_metadata(fault.trailers)
+        _abort(context, fault.code, fault.details)
 
 
 def _step(call: ServerCall, context: Any, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -99,5 +110,5 @@ def _step(call: ServerCall, context: Any, function: Callable[..., Any], *argumen
                 context.abort(*status)
         raise
     finally:
-        call.leave_thread(monotonic())
+        call.leave_thread(clock.now())
     _abort(context, grpc.StatusCode.CANCELLED, "The call has ended")

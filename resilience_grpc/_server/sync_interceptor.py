@@ -1,13 +1,13 @@
 import inspect
 from contextvars import ContextVar
 from functools import partial
-from time import monotonic
 from typing import Any
 
 import grpc
 
 from .._core.plans.registry import Registry
 from .._core.server.call import ServerCall
+from .._runtime import clock
 from .._runtime.grpcio_compat import is_outermost, quick_refusal
 from .._runtime.waiting import wait_on_thread
 from .handlers import arrive, behaviour_of, with_behaviour
@@ -50,10 +50,10 @@ def _refuse(call: ServerCall, request: Any, context: Any) -> None:
 
 def _handle(call: ServerCall, handler: Any, request: Any, context: Any, send: Any = None) -> Any:
     if not call.admission.is_admitted:  # The server has some other executor.
-        while (ticket := call.admission.admit(monotonic())) is not None:
+        while (ticket := call.admission.admit(clock.now())) is not None:
             wait_on_thread(ticket)
-    if not context.add_callback(lambda: call.abandon(monotonic())):
-        call.abandon(monotonic())
+    if not context.add_callback(lambda: call.abandon(clock.now())):
+        call.abandon(clock.now())
     if send is not None:
         return run_non_blocking(call, behaviour_of(handler), request, context, send)
     if handler.response_streaming:

@@ -43,6 +43,12 @@ class _Unobserved:
     def call_ended(self, record: CallRecord) -> None:
         pass
 
+    def replica_ejected(self, target: str | None, address: str, seconds: float, cause: str) -> None:
+        pass
+
+    def reloaded(self, error: str | None) -> None:
+        pass
+
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
         pass
 

@@ -10,6 +10,7 @@ from opentelemetry import context, propagate, trace
 
 from .._core.events import Attributes, CallRecord
 from .._mechanisms.breaker import State, Transition
+from .._runtime import clock
 
 _log = logging.getLogger("resilience_grpc")
 
@@ -36,6 +37,7 @@ class Reporter:
 
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
         subject = repr(name) if target is None else f"{name!r} at {target!r}"
+        subject += ", for one tenant," if transition.is_for_one_tenant else ""
         subject += ", which is only observed," if transition.is_observed else ""
         with contextlib.suppress(Exception):  # A broken log handler must not fail the call.
             if transition.state is State.OPEN:
@@ -52,12 +54,12 @@ class Reporter:
         with contextlib.suppress(Exception):
             _log.warning("Replica %s ejected for %.3gs (%s)", subject, seconds, cause)
 
-    def shedding_changed(self, is_shedding: bool, limit: int) -> None:
+    def shedding_changed(self, is_shedding: bool) -> None:
         with contextlib.suppress(Exception):
             if is_shedding:
-                _log.warning("Load shedding started, at a limit of %s calls in flight", limit)
+                _log.warning("Load shedding started")
             else:
-                _log.info("Load shedding stopped, at a limit of %s calls in flight", limit)
+                _log.info("Load shedding stopped")
 
     def warn(self, message: str, *names: object, error: BaseException | None = None) -> None:
         """Once a minute at most, because the cause may be met by every call."""
@@ -80,7 +82,7 @@ class Reporter:
 
     def _write_span(self, record: CallRecord) -> None:
         # The span is written whole at the end, because only then is it known that the call needs one.
-        clock_offset = time.time_ns() - time.monotonic_ns()
+        clock_offset = time.time_ns() - int(clock.now() * 1e9)
 
         def timestamp(at: float) -> int:
             return int(at * 1e9) + clock_offset

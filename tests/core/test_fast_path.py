@@ -79,11 +79,16 @@ SLOW_FIELDS = {
     "flights": "collapse: true",
     "batch": "batch: {handler: f}",
     "batches": "batch: {handler: f}",
+    "tenant_keys": "concurrency: {limit: 1, by: x-tenant}",
+    "tenant_limiters": "concurrency: {limit: 1, by: x-tenant}",
+    "tenant_rate_limiters": "rate_limit: {per_second: 1, by: x-tenant}",
+    "tenant_breakers": "circuit_breaker: {by: x-tenant}",
+    "has_tenant_breaker": "circuit_breaker: {by: x-tenant}",
 }
 
 
 def test_every_field_of_a_plan_is_classed_as_fast_or_not():
-    by_route = {"streaming", "is_isolated"}
+    by_route = {"streaming", "is_isolated", "faults"}
     assert {each.name for each in dataclasses.fields(ClientPlan)} == FAST_FIELDS | set(SLOW_FIELDS) | by_route
 
 

@@ -1,7 +1,5 @@
 """The plans that a policy compiles to, and the registry that holds them."""
 
-import sys
-
 from resilience_grpc._core.plans import registry
 from resilience_grpc._core.plans.routes import Route
 from resilience_grpc._core.refusals import Reason
@@ -23,9 +21,5 @@ def reload(resilience, text):
 
 
 def freeze_clock(monkeypatch, now):
-    """As a coarse clock does between its ticks, for the client's decisions."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("resilience_grpc._client") and hasattr(module, "monotonic"):
-            monkeypatch.setattr(module, "monotonic", lambda: now)
-    for scheduler in ("timer_thread.TimerThread", "loop_scheduler.LoopScheduler"):
-        monkeypatch.setattr(f"resilience_grpc._runtime.{scheduler}.now", staticmethod(lambda: now))
+    """As a coarse clock does between its ticks."""
+    monkeypatch.setattr("resilience_grpc._runtime.clock.monotonic", lambda: now)

@@ -79,6 +79,9 @@ class VirtualCall(Driver):
             raise cause
         return cause or Reply(StatusCode.CANCELLED)
 
+    def _injected(self, fault):
+        return Reply(fault.code)
+
     def _changed(self):
         if self.finished is not None and self.ended_at is None:
             self.ended_at = self.scheduler.now()
@@ -93,6 +96,7 @@ class Node:
         self.records = []
         self.transitions = []
         self.warnings = []
+        self.ejections = []
         policy = load_text("version: 1\n" + policy) if isinstance(policy, str) else policy
         self.registry = Registry(policy, self, chance or random.Random(1).random)
 
@@ -101,6 +105,12 @@ class Node:
 
     def breaker_changed(self, name, target, transition):
         self.transitions.append(transition.state.value)
+
+    def replica_ejected(self, target, address, seconds, cause):
+        self.ejections.append((address, seconds))
+
+    def reloaded(self, error):
+        pass
 
     def warn(self, message, *names, error=None):
         self.warnings.append(message % names)

@@ -4,13 +4,12 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Generator
 from functools import partial
-from time import monotonic
 from typing import Any, Self
 
 import grpc
 
 from ..._core.client.attempt import Attempt
-from ..._runtime import grpcio_compat
+from ..._runtime import clock, grpcio_compat
 from ..errors import AioStandIn
 from .driver import AioDriver
 from .upload import Writes
@@ -44,7 +43,7 @@ class _Status:
 
     def time_remaining(self) -> float | None:
         deadline = self._driver.call.deadline
-        return None if deadline == math.inf else max(0.0, deadline - monotonic())
+        return None if deadline == math.inf else max(0.0, deadline - clock.now())
 
     def add_done_callback(self, callback: Callable[[Any], None]) -> None:
         self._driver.catch_up()
@@ -140,7 +139,7 @@ class _UnaryResponse(AioCall):
                 tried = attempt
                 try:
                     response = yield from attempt.handle.__await__()
-                except (grpc.aio.AioRpcError, grpc.aio.UsageError):
+                except (grpc.RpcError, grpc.aio.UsageError):
                     driver.report(attempt)
                 else:
                     driver.report(attempt)

@@ -1,11 +1,11 @@
 """An aio channel with policies applied."""
 
 import asyncio
-from time import monotonic
 from typing import Any, Self
 
 import grpc
 
+from ..._runtime import clock
 from ..._runtime.grpcio_compat import loop_of
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from ..endpoint import Endpoint
@@ -97,14 +97,14 @@ class AioChannel(grpc.aio.Channel):
             await self._inner.close(grace)  # grpcio has the say on this.
         self._prober.close()
         self._attachment.close()
-        started_at = monotonic()
+        started_at = clock.now()
         # grpcio knows only of attempts. A call between two of them needs its channel for a while yet.
         if grace and (calls := self._open_calls()):
             await asyncio.wait([_end_of(call) for call in calls], timeout=grace)
         # Callers come after the work that they share, and must hear first that they were cancelled.
         for call in reversed(self._open_calls()):
             call.cancel()
-        await self._inner.close(grace and max(0.0, started_at + grace - monotonic()))
+        await self._inner.close(grace and max(0.0, started_at + grace - clock.now()))
 
     async def __aenter__(self) -> Self:
         return self
@@ -118,8 +118,19 @@ class AioChannel(grpc.aio.Channel):
     def _method(
         self, kind: type[AioMethod], shape: Shape, method: str, *args: Any, **kwargs: Any
     ) -> AioMethod:
-        endpoint = aio_endpoint(self._inner, shape, method, *args, **kwargs)
-        return kind(loop_of(self._inner), self._attachment, method, shape, endpoint, self._prober)
+        def endpoint_on(channel: Any) -> Endpoint:
+            return aio_endpoint(channel, shape, method, *args, **kwargs)
+
+        attachment, endpoint = self._attachment, endpoint_on(self._inner)
+        return kind(
+            loop_of(self._inner),
+            attachment,
+            method,
+            shape,
+            endpoint,
+            self._prober,
+            endpoint_on,
+        )
 
     def _open_calls(self) -> list[Any]:
         calls = self._attachment.threads.loops.calls_on(loop_of(self._inner) or asyncio.get_running_loop())

@@ -9,12 +9,13 @@ import grpc
 from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.client.driver import Driver
+from ..._core.faults import InjectedFault
 from ..._core.refusals import Refusal
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..._runtime.waiting import NotReady, without_waiting
 from ..attachment import Shape
 from ..endpoint import Send
-from ..errors import AioStandIn
+from ..errors import AioAnswer, AioStandIn
 from ..method import Method
 from .replies import has_failed, reply_of
 from .waiting import AioWaiting
@@ -67,7 +68,7 @@ class AioDriver(Driver[Any], AioWaiting):
         # grpcio raises some errors, such as bad metadata, only to whoever awaits the attempt itself.
         try:
             await attempt.handle
-        except grpc.aio.AioRpcError:
+        except grpc.RpcError:
             pass
         except Exception as error:
             self.end_early(error)
@@ -97,6 +98,12 @@ class AioDriver(Driver[Any], AioWaiting):
 
     def _stand_in(self, cause: Refusal | BaseException | None) -> Any:
         return AioStandIn(cause)
+
+    def _injected(self, fault: InjectedFault) -> Any:
+        if fault.code is None or fault.code is grpc.StatusCode.OK:
+            return AioAnswer(fault.response, None, fault.trailers)
+        headers, trailers = grpc.aio.Metadata(), grpc.aio.Metadata(*fault.trailers)
+        return AioStandIn(grpc.aio.AioRpcError(fault.code, headers, trailers, fault.details))
 
     def _changed(self) -> None:
         if self.finished is not None:

@@ -1,13 +1,13 @@
 import asyncio
 from collections.abc import Callable, Generator
 from contextvars import copy_context
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from ..._core.client.call import ClientCall
 from ..._core.client.fast_path import leave_fast_path, succeed_fast
+from ..._runtime import clock
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..endpoint import Options, Requests
 from .call import UnaryUnaryCall
@@ -48,7 +48,7 @@ class FastCall(UnaryUnaryCall):
                 driver.already_finished(self._handle)
             else:
                 attempt = leave_fast_path(call)
-                attempt.endpoint = method.endpoint
+                attempt.endpoint = method.endpoint_for(attempt.lease)
                 driver.take_over(attempt, self._handle)
         return self._made
 
@@ -63,7 +63,7 @@ class FastCall(UnaryUnaryCall):
             try:
                 response = yield from handle.__await__()
                 trailers = (yield from handle.trailing_metadata().__await__()) if call.request else None
-            except grpc.aio.AioRpcError:
+            except grpc.RpcError:
                 pass
             except asyncio.CancelledError:
                 self._driver.cancel()
@@ -77,7 +77,7 @@ class FastCall(UnaryUnaryCall):
             else:
                 if response is not None and self._made is None and call.lease is not None:
                     del self._scheduler.open_calls[self]
-                    succeed_fast(call, trailers, monotonic())
+                    succeed_fast(call, trailers, clock.now())
                     return response
         return (yield from super().__await__())
 

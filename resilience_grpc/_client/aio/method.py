@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import partial
-from time import monotonic
 from typing import Any
 
 import grpc
@@ -13,6 +12,7 @@ from ..._core.context import current_request
 from ..._core.unary.batch import BatchContext
 from ..._core.unary.pipeline import UnaryPipeline
 from ..._core.wire import with_header
+from ..._runtime import clock
 from ..._runtime.grpcio_compat import may_reject_metadata
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Shape
@@ -43,9 +43,8 @@ class AioMethod(Method):
             raise grpc.aio.UsageError("Channel is closed.")
         scheduler = self._scheduler or self._on_current_loop()
         options: Options = (with_header(metadata, None), *others)
-        plan = self.plan()
-        call = self.new_call(plan, timeout)
-        if plan.is_indirect:
+        call = self.new_call(timeout, options)
+        if call.plan.is_indirect:
             return self._start_pipeline(call, scheduler, request, options)
         writes = None
         if self._shape.streams_requests:
@@ -53,7 +52,7 @@ class AioMethod(Method):
                 request = writes = Writes(scheduler.loop)
             requests = replayed_requests(request, call, AioUpload)
         else:
-            requests = frozen_request(request, plan, self.endpoint)
+            requests = frozen_request(request, call, self.endpoint)
         driver = self.driver(call, scheduler, requests, options)
         if isinstance(requests, AioUpload):
             driver.when_over(partial(_stop_if_cancelled, driver, requests))
@@ -79,17 +78,21 @@ class AioMethod(Method):
         is_unusual = (
             self._hints.hints or self.attachment.is_closed or (metadata and may_reject_metadata(metadata))
         )
-        if is_unusual or not plan.is_fast:
+        balancer = self._balancer
+        if is_unusual or not plan.is_fast or (balancer and (wait_for_ready or plan.wait_for_ready)):
             return self.start(request, timeout, *options)
         scheduler = self._scheduler or self._on_current_loop()
-        call, requests = ClientCall(plan, timeout, monotonic()), frozen_request(request, plan, self.endpoint)
+        call = ClientCall(plan, timeout, clock.now())
+        call.balancer = balancer
+        requests = frozen_request(request, call, self.endpoint)
         try:
             if begin_fast(call):
                 timeout, header = call.terms(call.started_at)
-                handle = send(self.endpoint.call, plan, request, timeout, header, options)
+                endpoint = self.endpoint if balancer is None else self.endpoint_for(call.lease)
+                handle = send(endpoint.call, plan, request, timeout, header, options)
                 return FastCall(call, handle, self, scheduler, requests, options)
         except BaseException:
-            fail_to_send(call, monotonic())
+            fail_to_send(call, clock.now())
             raise
         self._threads.loops.end_calls_of_closed_loops()
         driver = self.driver(call, scheduler, requests, options)
@@ -99,7 +102,8 @@ class AioMethod(Method):
     def driver(
         self, call: ClientCall, scheduler: LoopScheduler, requests: Requests, options: Options
     ) -> AioDriver:
-        call.hints = self._hints
+        if call.reports_itself:  # Or else its pipeline has seen to that.
+            self.prepare(call, requests, options)
         driver = AioDriver(
             call, self.sender("call", call.plan, requests, options), scheduler, self, self._shape
         )
@@ -114,7 +118,9 @@ class AioMethod(Method):
         self, call: ClientCall, scheduler: LoopScheduler, request: Any, options: Options
     ) -> Any:
         invocation = self._invocation(call.plan, request, options, is_left=True)
-        driver_for = partial(self.driver, requests=self._requests_of(invocation, request), options=options)
+        requests = self._requests_of(invocation, request)
+        self.prepare(call, requests, options)
+        driver_for = partial(self.driver, requests=requests, options=options)
         pipeline = UnaryPipeline(call, invocation, AioTransport(scheduler, self._threads, driver_for)).start()
         return aio_call.PromisedCall(AioPromise(call, pipeline, scheduler, self.attachment))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from ..._core.classify import LOCAL_FAILURE, Reply
+from ..._core.classify import LOCAL_FAILURE, Reply, reply_in
 from ..._core.client.attempt import Attempt
 from ..._runtime.grpcio_compat import PLACEHOLDER_DETAILS, source_of
 from ..._runtime.waiting import without_waiting
@@ -40,13 +40,14 @@ async def reply_of(
             return Reply(code, trailers)
         headers, details = await handle.initial_metadata(), await handle.details()
         debug = await handle.debug_error_string()
+        error = grpc.aio.AioRpcError(code, headers, trailers, details, debug)
         if shape.streams_requests and code is not _Code.CANCELLED:
             # A write that fails later would put the placeholder over the real status.
-            attempt.handle = AioStandIn(grpc.aio.AioRpcError(code, headers, trailers, details, debug))
+            attempt.handle = AioStandIn(error)
         source = source_of(code, details, debug, bool(headers or trailers), attempt.endpoint.channel)
-        return Reply(code, trailers, source, bool(headers))
-    except Exception:
-        return LOCAL_FAILURE  # An inner interceptor raised. Whoever awaits the call gets that from it.
+        return Reply(code, trailers, source, bool(headers), error)
+    except Exception as raised:  # By an inner interceptor. Whoever awaits the call gets that from it.
+        return reply_in(raised) or LOCAL_FAILURE
 
 
 def has_failed(handle: Any) -> bool:

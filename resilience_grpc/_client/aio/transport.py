@@ -40,7 +40,7 @@ class AioTransport(OnLoop):
         error: Any = failure.error
         if error is None:
             error = grpc.aio.AioRpcError(failure.code, _copy(()), _copy(()), failure.details)
-        elif failure.verdict is None or reply_in(error) is None:
+        elif failure.verdict is None or not isinstance(error, grpc.aio.AioRpcError):
             return failure
         elif (refusal := refusal_in(error)) is not None:
             error = AioRejected(refusal)
@@ -63,8 +63,9 @@ def _result_in(finished: Any) -> Result:
     except (asyncio.CancelledError, NotReady):  # Only a cancelled call has a task that is still to end.
         return CANCELLED
     except Exception as error:
-        code = error.code() if isinstance(error, grpc.aio.AioRpcError) else grpc.StatusCode.UNKNOWN
-        return Result(code, error=error)
+        return Result(
+            grpc.StatusCode.UNKNOWN if (reply := reply_in(error)) is None else reply.code, error=error
+        )
 
 
 class AioPromise(AioWaiting):

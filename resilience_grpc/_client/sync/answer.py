@@ -4,7 +4,7 @@ from typing import Any
 
 import grpc
 
-from ..._core.classify import reply_in
+from ..._core.faults import InjectedFault
 from ..._core.refusals import refusal_in
 from ..._core.unary.promise import CANCELLED, Result
 from ..._core.wire import fallback_trailers
@@ -31,6 +31,12 @@ class SyncAnswer(SyncEnded, Rendezvous):  # type: ignore[misc]
 
     def traceback(self, timeout: float | None = None) -> None:
         return None
+
+
+def injected_call(fault: InjectedFault) -> Any:
+    if fault.code is None or fault.code is grpc.StatusCode.OK:
+        return SyncAnswer(fault.response, trailers=fault.trailers)
+    return SyncFailure(fault.code, fault.details, trailers=fault.trailers)
 
 
 def result_in(finished: Any) -> Result:
@@ -60,7 +66,7 @@ def with_sync_error(failure: Result) -> Result:
     error: Any = failure.error
     if error is None:
         error = SyncFailure(failure.code, failure.details)
-    elif failure.verdict is None or reply_in(error) is None:
+    elif failure.verdict is None or not isinstance(failure.error, grpc.Future):
         return failure
     elif (refusal := refusal_in(error)) is not None:
         error = SyncRejected(refusal)

@@ -1,19 +1,20 @@
 """Runs a blocking call on the caller's own thread."""
 
 import threading
-from time import monotonic
 from typing import Any
 
 import grpc
 
-from ..._core.classify import LOCAL_FAILURE, SUCCESS, Reply, classify
+from ..._core.classify import LOCAL_FAILURE, SUCCESS, Reply, classify, reply_in
 from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.refusals import Refusal
 from ..._mechanisms.ticket import Ticket
+from ..._runtime import clock
 from ..attachment import Attachment
 from ..endpoint import Send
 from ..errors import SyncRejected, channel_closed
+from .answer import injected_call
 from .replies import reply_of
 
 Failed = tuple[Attempt, Exception]
@@ -36,7 +37,7 @@ def run_blocking(
 
 
 def _close(call: ClientCall) -> None:
-    call.close(monotonic())
+    call.close(clock.now())
     call.publish()
 
 
@@ -64,7 +65,9 @@ def _attempts(
                 now = _sleep(call, attachment, step.patience, step)
                 continue
             try:
-                result = send(step)
+                result = (
+                    send(step) if step.fault is None else _suffer(call, step, send, with_call, attachment)
+                )
             except Exception as error:
                 failed = step, error
             else:
@@ -75,12 +78,24 @@ def _attempts(
         _close(call)
 
 
+def _suffer(call: ClientCall, attempt: Attempt, send: Send, with_call: bool, attachment: Attachment) -> Any:
+    fault = attempt.fault
+    assert fault is not None
+    attempt.postpone(_sleep(call, attachment, fault.time_to_wait()))
+    if fault.code is None:
+        return send(attempt)
+    ended = injected_call(fault)
+    return (ended.result(), ended) if with_call else ended.result()
+
+
 def _reply_in(attempt: Attempt, error: Exception) -> Reply:
-    return reply_of(error, attempt, True) if isinstance(error, grpc.Call) else LOCAL_FAILURE
+    if isinstance(error, grpc.Call) and isinstance(error, grpc.Future):
+        return reply_of(error, attempt, True)
+    return (isinstance(error, grpc.RpcError) and reply_in(error)) or LOCAL_FAILURE  # A test's fake has less.
 
 
 def _finish(call: ClientCall, attempt: Attempt, reply: Reply) -> float | None:
-    now = monotonic()
+    now = clock.now()
     return call.finish(attempt, reply, classify(reply, call.plan, attempt.progress(now)), now)
 
 
@@ -96,4 +111,4 @@ def _sleep(call: ClientCall, attachment: Attachment, seconds: float, ticket: Tic
             woken.wait(seconds)
     finally:
         attachment.on_close.discard(woken.set)
-    return monotonic()
+    return clock.now()

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
 from typing import Any, NoReturn, Self
 
 import grpc
 
 from ..._core.client.attempt import Attempt
+from ..._runtime import clock
 from ..._runtime.grpcio_compat import EMPTY_HEADERS_GRACE, Rendezvous
 from ..errors import Rejected, SyncCancelled
 from .driver import SyncDriver
@@ -64,7 +64,7 @@ class SyncFuture(Rendezvous):  # type: ignore[misc]
 
     def time_remaining(self) -> Any:
         deadline = self._driver.call.deadline
-        return None if deadline == math.inf else max(0.0, deadline - monotonic())
+        return None if deadline == math.inf else max(0.0, deadline - clock.now())
 
     def add_callback(self, callback: Callable[[], None]) -> bool:
         return self._driver.when_over(callback)

@@ -1,7 +1,6 @@
 """A sync channel with policies applied."""
 
 from collections.abc import Callable
-from time import monotonic
 from typing import Any, Self, TypeVar
 
 import grpc
@@ -9,6 +8,7 @@ import grpc
 from ..._core.client.call import ClientCall
 from ..._core.client.fast_path import begin_fast, leave_fast_path, succeed_fast
 from ..._core.wire import with_header
+from ..._runtime import clock
 from ..._runtime.grpcio_compat import independent_future
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from ..endpoint import Endpoint, Options, same_request, send
@@ -37,13 +37,15 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
             metadata = with_header(metadata, None)
         options = metadata, credentials, wait_for_ready, compression
         plan = self._plan if self._epoch is self._registry.epoch else self.plan()
-        if not plan.is_fast or self._hints.hints:
+        balancer = self._balancer
+        if not plan.is_fast or self._hints.hints or (balancer and (wait_for_ready or plan.wait_for_ready)):
             return self.block(_with_call, request, timeout, options)
-        call = ClientCall(plan, timeout, monotonic())
+        call = ClientCall(plan, timeout, clock.now())
+        call.balancer = balancer
         try:
             return self._block_fast(call, _with_call, request, options)
         except BaseException:
-            call.close(monotonic())
+            call.close(clock.now())
             raise
 
     def with_call(self, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -55,27 +57,29 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
     def _block_fast(self, call: ClientCall, with_call: bool, request: Any, options: Options) -> Any:
         if not begin_fast(call):
             return self._block_slowly(call, with_call, request, options, None)
-        endpoint, (timeout, header) = self.endpoint, call.terms(call.started_at)
+        endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
+        timeout, header = call.terms(call.started_at)
         has_call = with_call or call.request is not None
         invoke = endpoint.with_call if has_call else endpoint.call
         try:
             result = send(invoke, call.plan, request, timeout, header, options)
         except Exception as error:
             return self._block_slowly(call, with_call, request, options, error)
-        succeed_fast(call, result[1].trailing_metadata() if call.request else None, monotonic())
+        succeed_fast(call, result[1].trailing_metadata() if call.request else None, clock.now())
         return result if has_call is with_call else result[0]
 
     def _block_slowly(
         self, call: ClientCall, with_call: bool, request: Any, options: Options, error: Exception | None
     ) -> Any:
-        first, call.hints = None, self._hints
+        first, requests = None, same_request(request)
+        self.prepare(call, requests, options)
         if error is None:
             self._threads.loops.end_calls_of_closed_loops()
         else:
             first = leave_fast_path(call), error
-            first[0].endpoint = self.endpoint
+            first[0].endpoint = self.endpoint_for(first[0].lease)
         try:
-            resend = self.sender("with_call", call.plan, same_request(request), options)
+            resend = self.sender("with_call", call.plan, requests, options)
             pair = run_blocking(call, resend, True, self.attachment, first)
         finally:
             first = error = None  # The error's traceback holds this frame.
@@ -171,5 +175,9 @@ class SyncChannel(grpc.Channel):
         return getattr(self._inner, name)
 
     def _method(self, kind: type[_Method], shape: Shape, method: str, *args: Any, **kwargs: Any) -> _Method:
-        endpoint = sync_endpoint(self._inner, self._attachment, shape, method, *args, **kwargs)
-        return kind(self._attachment, method, shape, endpoint, self._prober)
+        attachment = self._attachment
+
+        def endpoint_on(channel: Any) -> Endpoint:
+            return sync_endpoint(channel, attachment, shape, method, *args, **kwargs)
+
+        return kind(attachment, method, shape, endpoint_on(self._inner), self._prober, endpoint_on)

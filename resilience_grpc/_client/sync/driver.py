@@ -6,10 +6,12 @@ import grpc
 from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.client.driver import Driver
+from ..._core.faults import InjectedFault
 from ..._core.refusals import Refusal
 from ..attachment import Attachment
 from ..endpoint import Send
 from ..errors import channel_closed, sync_stand_in
+from .answer import injected_call
 from .iterator_call import IteratorCall
 from .replies import reply_of
 from .waiting import SyncWaiting
@@ -47,6 +49,8 @@ class SyncDriver(Driver[Any], SyncWaiting):
 
     def _send(self, attempt: Attempt) -> Any:
         handle = self._send_attempt(attempt)
+        if isinstance(handle, grpc.RpcError) and not isinstance(handle, grpc.Future):
+            raise handle  # A continuation returns whatever `RpcError` was raised beneath it.
         return handle if hasattr(handle, "add_done_callback") else IteratorCall(handle)
 
     def _watch(self, attempt: Attempt) -> None:
@@ -57,6 +61,9 @@ class SyncDriver(Driver[Any], SyncWaiting):
 
     def _stand_in(self, cause: Refusal | BaseException | None) -> Any:
         return sync_stand_in(cause)
+
+    def _injected(self, fault: InjectedFault) -> Any:
+        return injected_call(fault)
 
     def _changed(self) -> None:
         if self.finished is not None:

@@ -62,6 +62,8 @@ class SyncInterceptor(
 
         def block(request: Any, **options: Any) -> tuple[Any, Any]:
             finished = start(request, **options)
+            if isinstance(finished, grpc.RpcError) and not isinstance(finished, grpc.Future):
+                raise finished
             return finished.result(), finished
 
         endpoint = Endpoint(partial(look_into, continuation), start, with_call=block, future=start)

@@ -25,8 +25,8 @@ from .upload import SyncUpload
 class SyncMethod(Method):
     def block(self, with_call: bool, request: Any, timeout: float | None, options: Options) -> Any:
         """A response, or `with_call` a pair of it and its `grpc.Call`."""
-        plan = self.plan()
-        call = self.new_call(plan, timeout)
+        call = self.new_call(timeout, options)
+        plan = call.plan
         if plan.is_indirect:
             pair = self._block_on_pipeline(call, request, options)
         elif plan.hedge_after is not None and self.endpoint.independent_future is not None:
@@ -37,6 +37,7 @@ class SyncMethod(Method):
             requests = (
                 self._requests(request, call) if self._shape.streams_requests else same_request(request)
             )
+            self.prepare(call, requests, options)
             send = self.sender("with_call" if has_call else "call", plan, requests, options)
             pair = run_blocking(call, send, has_call, self.attachment)
             if not has_call:
@@ -44,9 +45,8 @@ class SyncMethod(Method):
         return pair if with_call else pair[0]
 
     def start(self, request: Any, timeout: float | None, options: Options) -> SyncFuture:
-        plan = self.plan()
-        call = self.new_call(plan, timeout)
-        if plan.is_indirect:
+        call = self.new_call(timeout, options)
+        if call.plan.is_indirect:
             pipeline = self._pipeline(call, request, options, "future").start()
             return SyncFuture(SyncPromise(call, pipeline, self.attachment))
         driver = self._driver(call, "call" if self._shape.streams_responses else "future", request, options)
@@ -77,9 +77,9 @@ class SyncMethod(Method):
         return result.response, finished_call(result)
 
     def _driver(self, call: ClientCall, verb: Verb, request: Any, options: Options) -> SyncDriver:
-        return SyncDriver(
-            call, self.sender(verb, call.plan, self._requests(request, call), options), self.attachment
-        )
+        requests = self._requests(request, call)
+        self.prepare(call, requests, options)
+        return SyncDriver(call, self.sender(verb, call.plan, requests, options), self.attachment)
 
     def _pipeline(self, call: ClientCall, request: Any, options: Options, verb: Verb) -> UnaryPipeline:
         plan: ClientPlan = call.plan
@@ -87,6 +87,7 @@ class SyncMethod(Method):
         requests = (
             self._requests_of(invocation, request) if verb == "future" else same_request(invocation.request)
         )
+        self.prepare(call, requests, options)
         sender = partial(self.sender, plan=plan, requests=requests, options=options)
         has_futures = getattr(self.endpoint, verb) is not None
         transport = SyncTransport(self.attachment, sender, verb if has_futures else None)
@@ -95,4 +96,4 @@ class SyncMethod(Method):
     def _requests(self, request: Any, call: ClientCall) -> Requests:
         if self._shape.streams_requests:
             return replayed_requests(request, call, SyncUpload)
-        return frozen_request(request, call.plan, self.endpoint)
+        return frozen_request(request, call, self.endpoint)

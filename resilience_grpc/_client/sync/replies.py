@@ -2,9 +2,10 @@ from typing import Any
 
 import grpc
 
-from ..._core.classify import SUCCESS, Reply
+from ..._core.classify import SUCCESS, Reply, Source, reply_in
 from ..._core.client.attempt import Attempt
 from ..._runtime.grpcio_compat import debug_string_of, source_of
+from ..errors import SyncFailure
 
 
 def reply_of(finished: Any, attempt: Attempt, read_headers: bool) -> Reply:
@@ -17,4 +18,11 @@ def reply_of(finished: Any, attempt: Attempt, read_headers: bool) -> Reply:
     debug = debug_string_of(finished)
     channel = attempt.endpoint and attempt.endpoint.channel
     source = source_of(code, finished.details(), debug, has_headers or bool(trailers), channel)
-    return Reply(code, trailers, source, has_headers)
+    # A future hides an inner interceptor's exception behind a status of grpcio's own.
+    is_hiding = isinstance(finished, SyncFailure) or (
+        source is Source.OUR_SIDE and code is grpc.StatusCode.INTERNAL
+    )
+    error = finished.exception() if is_hiding and not finished.cancelled() else finished
+    return (source is Source.OUR_SIDE and error is not finished and reply_in(error)) or Reply(
+        code, trailers, source, has_headers, error
+    )

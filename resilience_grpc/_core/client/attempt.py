@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..classify import Progress, Reply
+from ..faults import InjectedFault
 from .lease import Lease
 
 
@@ -11,6 +12,7 @@ class Attempt:
     has_delivered = False
     is_deferred = True  # It is sent after the caller has had control back.
     awaits_upload = is_unread = False  # Either way it is the caller who keeps it waiting.
+    fault: InjectedFault | None = None
     # These belong to whoever sends it.
     endpoint: Any = None
     handle: Any = None
@@ -20,8 +22,14 @@ class Attempt:
     def __init__(self, lease: Lease, started_at: float, timeout: float | None, header: str | None) -> None:
         self.lease = lease
         self.started_at = started_at
-        self.timeout = timeout
+        self.timeout = self.time_left = timeout  # The second is that at its sending.
         self.header = header
+
+    def postpone(self, now: float) -> None:
+        """It is sent only now, after an injected delay."""
+        self.fault, self.is_deferred = None, True
+        if self.timeout is not None:
+            self.time_left = self.started_at + self.timeout - now
 
     def progress(self, now: float) -> Progress:
         return Progress(

@@ -5,14 +5,15 @@ Whatever happens it then calls `close`, which gives back anything still held.
 
 - Nothing starts past the deadline, or once the request being served is cancelled.
 - Each attempt has one lease, and nothing is held between attempts.
-- `gates` decides whether an attempt may go, and `retries` whether another may follow.
+- `gates` decides whether an attempt may go, `routing` where, and `retries` whether another may follow.
 
 Not thread-safe: a driver makes one of these calls at a time.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import Context
+from typing import Any
 
 from grpc import StatusCode
 
@@ -20,11 +21,23 @@ from ..._mechanisms.dependency import Dependency
 from ..._mechanisms.latency_tracker import LatencyTracker
 from ..._mechanisms.overload.admit_hints import AdmitHints
 from ..._mechanisms.overload.trend import sample_of
+from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.statistics import Outcome
 from ..._mechanisms.ticket import Ticket
 from ..._policy.values import RANKS, Priority
-from ..classify import ABANDONED, Reply, Verdict, classify, classify_refusal
+from ..classify import (
+    ABANDONED,
+    LASTING_STREAM,
+    Progress,
+    Reply,
+    Source,
+    Verdict,
+    classify,
+    classify_refusal,
+    details_in,
+)
 from ..context import FOREVER, chosen_priority, current_request
+from ..faults import draw_fault
 from ..plans.plans import ClientPlan
 from ..refusals import Reason, Refusal
 from ..wire import STOP, Trailer, format_header
@@ -32,8 +45,10 @@ from .attempt import Attempt
 from .gates import leave_queue, pass_gates
 from .journal import Journal
 from .lease import Lease
+from .repeats import Failure, Repeats
 from .replay import ReplayLog
 from .retries import Retries
+from .routing import Routing
 
 # Looking a member up on its enum is slow enough to show on a healthy call.
 _OK, _NORMAL, _NEVER = StatusCode.OK, Priority.NORMAL, math.inf
@@ -52,7 +67,10 @@ class ClientCall:
     replay: ReplayLog | None = None
     priority = _NORMAL
     rank: int | None = None
-    hints: AdmitHints | None = None  # Those of its channel, which whoever makes the call sets.
+    # Whoever makes the call sets these three.
+    hints: AdmitHints | None = None
+    balancer: Balancer | None = None
+    waits_for_ready = False
     context: Context | None = None  # The caller's, where the call may end on another thread.
     # Set by a driver that can act on the request's cancellation.
     interrupt: Callable[[], object] | None = None
@@ -63,7 +81,10 @@ class ClientCall:
     _inherited_count = (1, False)
     _journal: Journal | None = None
     _retries: Retries | None = None
-    _has_reported = _has_waited = False
+    _routing: Routing | None = None
+    _repeats: Repeats | None = None
+    _details = ""
+    _has_reported = _has_waited = _continues_count = False
 
     def __init__(self, plan: ClientPlan, timeout: float | None, now: float) -> None:
         self.plan = plan
@@ -101,6 +122,20 @@ class ClientCall:
         return self._retries
 
     @property
+    def routing(self) -> Routing:
+        if self._routing is None:
+            self._routing = Routing(self.hints, self.balancer, self.priority, self.waits_for_ready)
+        return self._routing
+
+    @property
+    def is_repeat(self) -> bool:
+        return self._repeats is not None and self._repeats.earlier is not None
+
+    @property
+    def may_send_again(self) -> bool:
+        return self.retries.are_possible or self.balancer is not None
+
+    @property
     def is_unwanted(self) -> bool:
         return self.request is not None and self.request.cancelled and not self.plan.detached
 
@@ -109,17 +144,36 @@ class ClientCall:
         """For a call that is not over."""
         return self.plan.idempotent is False or (self._retries is not None and self._retries.has_side_effects)
 
+    def count_repeats(self, channel: Hashable, message: Callable[[], Any]) -> None:
+        """Before `begin`, for a plan that `counts_repeats`. With no target, each channel stands for one."""
+        if self.request is None or self.plan.detached:
+            return
+        destination = self.plan.target or channel, self.plan.method
+        self._repeats = Repeats(self.request, destination, message, self.started_at)
+        earlier = self._repeats.earlier
+        if earlier is not None and earlier.attempts is not None and not self.attempts_made:
+            self._continues_count = True
+            self.retries.learn(earlier.attempts)
+            if earlier.forbidden_by is not None:
+                self.retries.stop(earlier.forbidden_by)
+
     def begin(self, now: float) -> Attempt | Ticket | Refusal:
         """The next attempt, a ticket to wait on before asking again, or the reason that there is none."""
         lease = self.lease = self.lease or Lease(self.plan)
         obstacle = self._obstacle(lease, now)
         if obstacle is None:
+            if lease.has_passed:
+                return self.start_attempt(lease, now)
             self._count_attempt(now)
-            return self.start_attempt(lease, now)
+            attempt = self.start_attempt(lease, now)
+            if self.plan.faults and (fault := draw_fault(self.plan.faults, self.plan.random)) is not None:
+                attempt.fault = fault.within(attempt.timeout)
+                self.journal.note("fault", now, fault.attributes)
+            return attempt
         if isinstance(obstacle, Ticket):
             self._has_waited = True
             return obstacle
-        return self._refuse(obstacle, now)
+        return self._refuse(obstacle, lease, now)
 
     def terms(self, now: float) -> tuple[float | None, str | None]:
         """The timeout and header of an attempt that starts now."""
@@ -140,7 +194,12 @@ class ClientCall:
         attempt = Attempt(lease, now, *self.terms(now))
         attempt.is_deferred = self._has_waited or self.attempts_made > 0
         lease.start(now)
-        self.attempts_made += 1
+        self.attempts_made += not lease.has_passed
+        if lease.replica is not None:
+            self.routing.note_sent(lease)
+            self.journal.note(
+                "attempt", now, {"attempt": self.retries.count, "replica": lease.replica.address}
+            )
         self.running += (attempt,)
         self.lease = None
         return attempt
@@ -166,6 +225,11 @@ class ClientCall:
     def finish(self, attempt: Attempt, reply: Reply, verdict: Verdict, now: float) -> float | None:
         """The wait before the next `begin`, if there is to be one. If not, see `settled`."""
         plan, retries, failed = self.plan, self.retries, reply.code is not _OK
+        if reply.source is Source.NO_CONNECTION and self._sends_elsewhere(attempt, now):
+            self.code, self.verdict = reply.code, verdict
+            return 0.0
+        if failed and self._repeats is not None:
+            self._details = details_in(reply.error)
         if not failed and isinstance(plan.hedge_after, LatencyTracker):
             # The oldest attempt, even if it lost: leaving out the slow ones would drag the percentile down.
             plan.hedge_after.record(now - self.running[0].started_at)
@@ -236,6 +300,9 @@ class ClientCall:
             return
         self._has_reported = True
         self.interrupt = None
+        if self._repeats is not None:
+            self._remember_failure(self._repeats, now)
+            self._repeats = None
         if self.request is not None:
             self.request.learn(self.summary())
             self.request.calls.discard(self)
@@ -258,38 +325,45 @@ class ClientCall:
             self._journal.publish()
 
     def _obstacle(self, lease: Lease, now: float) -> Ticket | Reason | None:
-        if not leave_queue(lease, now):
+        if not (lease.has_passed or leave_queue(lease, now)):
             return Reason.CONCURRENCY_LIMIT
         if now >= self.deadline:
             return Reason.DEADLINE
         if self.is_unwanted:
             return Reason.CANCELLED
-        if self.attempts_made and (objection := self.retries.objection() or self.retries.draw_on_budget(now)):
+        is_further = (self.attempts_made or self._continues_count) and not lease.has_passed
+        if is_further and (objection := self.retries.objection() or self.retries.draw_on_budget(now)):
             return objection
-        # A hedge is optional work, so it does not queue.
+        # A hedge is optional work, so it waits for nothing.
         may_wait_for = 0.0 if self.running else self.deadline - now
-        return pass_gates(
-            lease, self.priority, self._is_admitted(lease, now), may_wait_for, self.journal, now
-        )
-
-    def _is_admitted(self, lease: Lease, now: float) -> bool:
-        if (
-            self.hints is None
-            or not self.hints.hints
-            or self.plan.streaming
-            or lease.waiting_since is not None
+        has_queued = lease.waiting_since is not None and not lease.has_passed
+        may_wait = may_wait_for and not has_queued and not self.plan.will_refuse_at(now)
+        if may_wait and (ticket := self.routing.wait_for_replica(lease, self.deadline, now)):
+            return ticket
+        if not lease.has_passed and (
+            gate := pass_gates(lease, self.priority, may_wait_for, self.journal, now)
         ):
-            return True
+            return gate
+        return self._route(lease, now)
+
+    def _route(self, lease: Lease, now: float) -> Reason | None:
+        if not self.routing.has_hints(lease):
+            return self.routing.route(lease, None, now)
         if self.rank is None:
             self.rank = int(self.plan.random() * RANKS)  # It is sent, so that the server does not draw again.
-        return self.hints.admits((self.plan.method, self.priority), lease, self.rank, now)
+        reason = self.routing.route(lease, self.rank, now)
+        if reason is Reason.OVERLOAD and not self.journal.enforces(reason, now):
+            return self.routing.route(lease, None, now)
+        return reason
 
     def _count_attempt(self, now: float) -> None:
-        if self.attempts_made:
+        if self.attempts_made or self._continues_count:
             self.retries.count_another()
             if self.running:
                 self.retries.count_is_unknown = True
                 self.journal.note("hedge", now, {"attempt": self.retries.count})
+            elif not self.attempts_made:
+                self.journal.note("retry", now, {"attempt": self.retries.count, "reason": "repeat"})
         elif self.plan.budget is not None:
             self.plan.budget.deposit(now)
 
@@ -322,7 +396,8 @@ class ClientCall:
             return Reason.CIRCUIT_OPEN
         return None
 
-    def _refuse(self, reason: Reason, now: float) -> Refusal:
+    def _refuse(self, reason: Reason, lease: Lease, now: float) -> Refusal:
+        timed_out = self._time_out_waiting(lease, now) if reason is Reason.DEADLINE else None
         self._drop_lease(now)
         self.retries.gave_up |= reason is Reason.CIRCUIT_OPEN
         self.retries.call_off()
@@ -331,9 +406,44 @@ class ClientCall:
             self.journal.note("retry_suppressed", now, {"reason": reason.value})
             return Refusal(reason, self.plan.method)
         refusal = Refusal(reason, self.plan.method, self._request_calls_again_after_its_end(now))
-        self.code, self.verdict = refusal.code, classify_refusal(refusal)
+        if self._repeats is not None:
+            refusal = self._repeats.refuse(refusal, now)
+            self.retries.gave_up |= refusal.last_error is not None
+            self._repeats = None
+        self.code, self.verdict = refusal.code, timed_out or classify_refusal(refusal)
         self.journal.note("rejected", now, {"reason": reason.value})
         return refusal
+
+    def _time_out_waiting(self, lease: Lease, now: float) -> Verdict | None:
+        """For a call that has waited in vain for a replica to connect, as an attempt would have in grpcio."""
+        if (since := self.routing.waiting_since) is None:
+            return None
+        verdict = classify(_OUT_OF_TIME, self.plan, Progress(now - since, now - since))
+        if self.plan.breaker is not None and lease.generation is None:
+            lease.generation = self.plan.breaker.admit(lease, now, self.journal.note_transition)
+        lease.settle_breaker(verdict.dependency, now, self.journal.note_transition)
+        return verdict
+
+    def _sends_elsewhere(self, attempt: Attempt, now: float) -> bool:
+        """If so, the attempt keeps all of its lease but the replica."""
+        is_alone = self.running == (attempt,) and self.lease is None and not self.retries.is_due
+        if not (is_alone and self.routing.may_resend(now) and (self.replay is None or self.replay.rewind())):
+            return False
+        self.lease, self.running, self._has_waited = attempt.lease, (), True
+        self.routing.tell_hints(attempt.lease, ABANDONED, now)
+        attempt.lease.leave_replica()
+        attempt.lease.has_passed = True
+        return True
+
+    def _remember_failure(self, repeats: Repeats, now: float) -> None:
+        verdict, retries = self.verdict, self.retries
+        has_failed = self.code is not _OK and verdict.dependency is not Dependency.WELL
+        # A watch that has lasted is subscribed to anew, and not retried.
+        if not has_failed or (self.plan.streaming and now - self.started_at >= LASTING_STREAM):
+            repeats.forget()
+        elif verdict.outcome in (Outcome.ERROR, Outcome.TIMEOUT, Outcome.REJECTED):
+            count = Trailer(retries.count, retries.count_is_unknown)
+            repeats.remember(Failure(now, self.code, self._details, count, retries.forbidding(verdict)))
 
     def _request_calls_again_after_its_end(self, now: float) -> bool:
         request = self.request
@@ -344,7 +454,7 @@ class ClientCall:
 
     def _drop_lease(self, now: float) -> None:
         if self.lease is not None:
-            self._tell_hints(self.lease, ABANDONED, now)
+            self.routing.tell_hints(self.lease, ABANDONED, now)
             self.lease.end(Dependency.NOT_JUDGED, now, self.journal.note_transition)
             self.lease = None
 
@@ -368,13 +478,6 @@ class ClientCall:
         if plan.limiter is not None and plan.limiter.adaptive is not None and code is not None:
             is_late = verdict.outcome is Outcome.TIMEOUT
             sample = sample_of(latency, attempt.timeout or _NEVER, code is _OK, is_late, plan.streaming)
-        self._tell_hints(lease, verdict, now)
-        lease.end(verdict.dependency, now, self.journal.note_transition, sample)
+        dependency = self.routing.learn(lease, verdict, code is _OK, latency, self.journal, now)
+        lease.end(dependency, now, self.journal.note_transition, sample)
         self.running = tuple(each for each in self.running if each is not attempt)
-
-    def _tell_hints(self, lease: Lease, verdict: Verdict, now: float) -> None:
-        admit, subject = verdict.trailer.admit, (self.plan.method, self.priority)
-        if self.hints is not None and (self.hints.hints or admit is not None) and not self.plan.streaming:
-            if admit is not None or verdict.dependency is Dependency.WELL:
-                self.hints.hear(subject, admit, now)
-            self.hints.forget(subject, lease)

@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ..._mechanisms.ticket import Ticket
-from ..classify import LOCAL_FAILURE, Reply, classify
+from ..classify import LOCAL_FAILURE, Reply, classify, reply_in
+from ..faults import InjectedError, InjectedFault
 from ..refusals import Reason, Refusal
 from ..scheduler import Scheduler, Timer
 from .attempt import Attempt
@@ -48,6 +49,10 @@ class Driver(ABC, Generic[Handle]):
     @abstractmethod
     def _stand_in(self, cause: Refusal | BaseException | None) -> Handle:
         """The end of a call that no attempt answers: refused, failed to send, or (None) cancelled."""
+
+    def _injected(self, fault: InjectedFault) -> Handle:
+        """An attempt that ended as the fault says."""
+        return self._stand_in(InjectedError(fault))
 
     @abstractmethod
     def _changed(self) -> None:
@@ -144,7 +149,7 @@ class Driver(ABC, Generic[Handle]):
 
     def is_final(self, attempt: Attempt) -> bool:
         """Whether no other attempt can take this one's place."""
-        return attempt.committed or (attempt is self.latest and not self.call.retries.are_possible)
+        return attempt.committed or (attempt is self.latest and not self.call.may_send_again)
 
     def source_of_headers(self) -> Any:
         """For a call that is over. A stream keeps the headers that it had when it was cancelled."""
@@ -171,8 +176,23 @@ class Driver(ABC, Generic[Handle]):
                 losers = self._conclude(self._stand_in(step) if failure is None else failure)
         if losers is not None:
             self._wind_up(losers)
+        elif isinstance(step, Attempt) and step.fault is not None:
+            call.publish()
+            # A hedge's timer follows the system's clock, so a delay that it races must be real.
+            wait = step.fault.time_to_wait() if call.plan.hedge_after is None else step.fault.delay
+            self.scheduler.call_later(wait, partial(self._context.copy().run, self._suffer, step, step.fault))
         elif isinstance(step, Attempt):
             self._launch(step, may_raise)
+
+    def _suffer(self, attempt: Attempt, fault: InjectedFault) -> None:
+        if attempt not in self.call.running:
+            return
+        if fault.code is None:
+            attempt.postpone(self.scheduler.now())
+            self._launch(attempt, may_raise=False)
+        else:
+            attempt.handle = self._injected(fault)
+            self.attempt_ended(attempt, Reply(fault.code, fault.trailers, error=InjectedError(fault)))
 
     def _launch(self, attempt: Attempt, may_raise: bool) -> None:
         try:
@@ -180,8 +200,10 @@ class Driver(ABC, Generic[Handle]):
             handle = self._send(attempt)
         except BaseException as error:
             attempt.handle = self._stand_in(error)
-            self.attempt_ended(attempt, LOCAL_FAILURE)
-            if may_raise or not isinstance(error, Exception):
+            self.attempt_ended(attempt, (reply := reply_in(error)) or LOCAL_FAILURE)
+            if (may_raise and (reply is None or self.finished is attempt.handle)) or not isinstance(
+                error, Exception
+            ):
                 raise
             return
         self._follow(attempt, handle)

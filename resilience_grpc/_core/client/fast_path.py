@@ -7,19 +7,23 @@ that `is_fast`.
 
 from ..._mechanisms.statistics import Outcome
 from ..classify import LOCAL_FAILURE, SUCCESS, classify
-from ..wire import Metadata, read_trailer
+from ..wire import Metadata, Trailer, read_trailer
 from .attempt import Attempt
 from .call import ClientCall
 from .lease import Lease
 
 _SUCCEEDED = Outcome.SUCCESS
+_SIDE_EFFECTS = Trailer(side_effects=True)
 
 
 def begin_fast(call: ClientCall) -> bool:
     """True if the first attempt may be sent now. After False, the call is as it was."""
     plan, now, request = call.plan, call.started_at, call.request
     breaker, limiter = plan.breaker, plan.limiter
-    if now >= call.deadline or (request is not None and request.cancelled):
+    if now >= call.deadline or (request is not None and (request.cancelled or request.failures)):
+        return False
+    replica = None
+    if call.balancer is not None and (replica := call.balancer.pick_if_calm(now)) is None:
         return False
     lease = call.lease = Lease(plan)
     if breaker is not None:
@@ -29,6 +33,8 @@ def begin_fast(call: ClientCall) -> bool:
     ):
         call.lease = None
         return False
+    if replica is not None:
+        lease.take_replica(replica)
     if plan.budget is not None:
         plan.budget.deposit(now)
     return True
@@ -44,12 +50,15 @@ def succeed_fast(call: ClientCall, trailers: Metadata | None, now: float) -> Non
         call.close(now)
         call.publish()
         return
+    if (replica := lease.replica) is not None and call.balancer is not None:
+        replica.calls.discard(lease)
+        call.balancer.record_success(replica, plan.method, now - call.started_at, now)
     if plan.limiter is not None:
         plan.limiter.release(lease, now)
     call.lease = None
     if request is not None:
         if plan.idempotent is False:
-            request.has_side_effects = True
+            request.learn(_SIDE_EFFECTS)
         if trailers:
             request.learn(read_trailer(trailers)._replace(pushback=None, contained=False))
         request.calls.discard(call)

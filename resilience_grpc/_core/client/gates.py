@@ -8,19 +8,14 @@ from .lease import Lease
 
 
 def pass_gates(
-    lease: Lease, priority: Priority, is_admitted: bool, may_wait_for: float, journal: Journal, now: float
+    lease: Lease, priority: Priority, may_wait_for: float, journal: Journal, now: float
 ) -> Ticket | Reason | None:
-    """None once through. A ticket means to wait on it, and then to ask again with the same lease.
-
-    `is_admitted` is False if the server has said that it is shedding calls like this one.
-    """
+    """None once through. A ticket means to wait on it, and then to ask again with the same lease."""
     plan = lease.plan
     breaker, throttler, rate_limiter, limiter = plan.breaker, plan.throttler, plan.rate_limiter, plan.limiter
 
     def enforces(reason: Reason) -> bool:
-        if reason in plan.observed:
-            journal.note("would_reject", now, {"reason": reason.value})
-        return reason not in plan.observed
+        return journal.enforces(reason, now)
 
     if plan.is_held_open(now):
         if enforces(Reason.CIRCUIT_OPEN):
@@ -32,8 +27,6 @@ def pass_gates(
     if lease.waiting_since is not None:
         return None  # It has queued for its permit, and only the breaker is asked twice.
 
-    if not is_admitted and enforces(Reason.OVERLOAD):
-        return Reason.OVERLOAD
     if throttler is not None and not throttler.admit(priority, now) and enforces(Reason.THROTTLED):
         return Reason.THROTTLED
     if rate_limiter is not None:

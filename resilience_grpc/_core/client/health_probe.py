@@ -82,13 +82,13 @@ class HealthProbe:
             observer.warn(
                 "The health of %r cannot be asked (%s), so it counts as healthy", self._service, cause
             )
-        is_healthy = _is_serving(response) if code is StatusCode.OK else not is_failure
+        is_healthy = is_serving(response) if code is StatusCode.OK else not is_failure
         if (transition := health.record(is_healthy, self._scheduler.now())) is not None:
             observer.breaker_changed(self._service, self._target, transition)
 
 
-def _is_serving(response: bytes) -> bool:
+def is_serving(response: object) -> bool:
     try:
-        return Int32Value.FromString(response).value == _SERVING
+        return isinstance(response, bytes) and Int32Value.FromString(response).value == _SERVING
     except DecodeError:
         return False

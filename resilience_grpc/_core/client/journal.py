@@ -1,4 +1,5 @@
 from contextvars import Context
+from typing import NamedTuple
 
 from grpc import StatusCode
 
@@ -6,6 +7,13 @@ from ..._mechanisms.breaker import Transition
 from ..events import Attributes, CallRecord, Event, counted
 from ..plans.plans import ClientPlan
 from ..refusals import Reason
+
+_EJECTION_CAUSE = "consecutive_failures"
+
+
+class _Ejection(NamedTuple):
+    address: str
+    seconds: float
 
 
 class Journal:
@@ -17,24 +25,35 @@ class Journal:
     def __init__(self, plan: ClientPlan) -> None:
         self._events: list[Event] = []
         self._plan = plan
-        self._unpublished: list[Transition | CallRecord] = []
+        self._unpublished: list[Transition | _Ejection | CallRecord] = []
 
     def note(self, name: str, now: float, attributes: Attributes) -> None:
         self._events.append(Event(name, now, attributes))
+
+    def enforces(self, reason: Reason, now: float) -> bool:
+        """False for a refusal that is only observed, which is noted."""
+        if reason in self._plan.observed:
+            self.note("would_reject", now, {"reason": reason.value})
+        return reason not in self._plan.observed
+
+    def note_ejection(self, address: str, seconds: float, now: float) -> None:
+        self.note("ejected", now, {"replica": address, "reason": _EJECTION_CAUSE, "ejected_for": seconds})
+        self._unpublished.append(_Ejection(address, seconds))
 
     def note_transition(self, transition: Transition, now: float) -> None:
         attributes: Attributes = {"circuit_breaker": self._plan.breaker_name, "reason": transition.cause}
         if transition.open_for is not None:
             attributes["open_for"] = transition.open_for
         self.note(f"circuit_breaker.{transition.state.value}", now, attributes)
-        self._unpublished.append(transition._replace(is_observed=Reason.CIRCUIT_OPEN in self._plan.observed))
+        is_observed, is_tenants = Reason.CIRCUIT_OPEN in self._plan.observed, self._plan.has_tenant_breaker
+        self._unpublished.append(transition._replace(is_observed=is_observed, is_for_one_tenant=is_tenants))
 
     def close(
         self, started_at: float, now: float, code: StatusCode, attempts: int, context: Context | None
     ) -> None:
         """A call on which no policy acted leaves no record."""
         plan, events = self._plan, self._events
-        if events:
+        if events and (code is not StatusCode.OK or any(each.name != "attempt" for each in events)):
             plan.statistics.record_events(map(counted, events), now)
             record = CallRecord("client", plan.method, plan.target, started_at, now, code, attempts, events)
             self._unpublished.append(record._replace(context=context, is_grpc=not plan.is_command))
@@ -48,6 +67,8 @@ class Journal:
                 return
             if isinstance(entry, Transition):
                 plan.observer.breaker_changed(plan.breaker_name, plan.target, entry)
+            elif isinstance(entry, _Ejection):
+                plan.observer.replica_ejected(plan.target, *entry, _EJECTION_CAUSE)
             else:
                 plan.observer.call_ended(entry)
 

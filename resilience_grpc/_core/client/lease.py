@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ..._mechanisms.breaker import OnChange
 from ..._mechanisms.dependency import Dependency
 from ..._mechanisms.overload.trend import Sample
+from ..._mechanisms.replicas.replica import Connection, Replica
 from ..plans.plans import ClientPlan
 
 
@@ -18,6 +19,9 @@ class Lease:
     generation: int | None = None  # The breaker's, if that let it through.
     has_token = False  # From the rate limit, and not yet spent by sending.
     waiting_since: float | None = None
+    has_passed = False  # The gates, for an attempt that turned out not to have been sent.
+    replica: Replica | None = None
+    connection: Connection | None = None  # The replica's, as it was when the attempt was sent.
     _is_timed = False
     _owns_permit = True
 
@@ -31,6 +35,20 @@ class Lease:
         if plan.slow_call != math.inf and plan.breaker is not None and self.generation is not None:
             plan.breaker.time(self, self.generation, now + plan.slow_call)
             self._is_timed = True
+
+    def take_replica(self, replica: Replica) -> None:
+        self.replica = replica
+        (replica.streams if self.plan.streaming else replica.calls).add(self)
+        # Read last, so that whoever replaces a connection can see every lease that may be using it.
+        self.connection = replica.in_use
+        replica.attempts += 1
+
+    def leave_replica(self) -> None:
+        if (replica := self.replica) is not None:
+            (replica.streams if self.plan.streaming else replica.calls).discard(self)
+            if replica.probe is self:
+                replica.probe = None
+            self.replica = None
 
     def settle_breaker(self, dependency: Dependency, now: float, on_change: OnChange) -> None:
         if self.plan.breaker is not None:
@@ -46,6 +64,7 @@ class Lease:
         self, dependency: Dependency, now: float, on_change: OnChange, sample: Sample | None = None
     ) -> None:
         plan = self.plan
+        self.leave_replica()
         # The breaker comes first, so that whoever gets the permit sees what this attempt has shown.
         self.settle_breaker(dependency, now, on_change)
         if plan.limiter is not None and self._owns_permit:

@@ -48,6 +48,12 @@ class Retries:
         self.has_side_effects |= trailer.side_effects
         self.gave_up |= trailer.pushback == STOP
 
+    def forbidding(self, verdict: Verdict) -> Reason | None:
+        """What rules out even a repeat by the caller, once the call has ended with this verdict."""
+        if self.has_side_effects and self._plan.forbids_repeats:
+            return Reason.NOT_IDEMPOTENT
+        return Reason.PUSHBACK if verdict.trailer.pushback == STOP or verdict.trailer.retried else None
+
     def learn_from_attempt(self, verdict: Verdict, failed: bool, now: float) -> None:
         trailer = verdict.trailer
         self.learn(trailer)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from grpc import StatusCode
+
 from ..._mechanisms.breaker import Breaker
 from ..._mechanisms.budget import Budget
 from ..._mechanisms.health import Health
@@ -15,12 +17,22 @@ from ..._mechanisms.overload.cpu_gate import CpuGate
 from ..._mechanisms.overload.shedder import Shedder
 from ..._mechanisms.rate_limiter import RateLimiter
 from ..._mechanisms.service_time import ServiceTime
+from ..._mechanisms.tenants import Tenants
 from ..._mechanisms.throttler import Throttler
 from ..._policy.levels import Level
 from ..._policy.loader import Policy
-from ..._policy.schema import FAILURE_CODES, ClientSettings, Concurrency, HealthCheck, Retry, Throttle
+from ..._policy.schema import (
+    FAILURE_CODES,
+    ClientSettings,
+    Concurrency,
+    HealthCheck,
+    Retry,
+    ServerSettings,
+    Throttle,
+)
 from ..._policy.values import Percentile
 from ..events import Observer
+from ..faults import FaultRule, InjectedFault, Injection
 from ..refusals import Reason
 from ..unary.groups import Groups
 from .functions import Functions
@@ -47,9 +59,11 @@ class Compiler:
     observer: Observer
     random: Callable[[], float]
     cpu_time: Callable[[], float] | None = None  # The process's. A simulated one has none.
+    allows_faults: bool = False
+    injections: tuple[Injection, ...] = ()
 
     def client(self, route: Route) -> ClientPlan:
-        level = self.policy.client.level_for(route.service, route.method)
+        level = self.policy.client.level_for(route.service, route.method, route.target)
         settings, breaker = level.settings, level.settings.circuit_breaker
         pool = self._pool(level, route) if route.is_command else None
         refusers = {
@@ -69,7 +83,7 @@ class Compiler:
             random=self.random,
             statistics=self.states.statistics(Series("client", route.target, route.name)),
             observed=self._observed(limits, settings.mode or self.policy.file.client.mode),
-            timeout=_time_limit(level, route, "timeout", settings.timeout),
+            timeout=_time_limit(level, route.streaming, "timeout", settings.timeout),
             wait_for_ready=settings.wait_for_ready,
             idempotent=settings.idempotent,
             detached=settings.detached,
@@ -77,6 +91,8 @@ class Compiler:
             replay_memory=self.states.replay_memory,
             failure_codes=breaker.codes if breaker else FAILURE_CODES,
             refusal_codes=(settings.throttle or _DEFAULT_THROTTLE).codes,
+            classifier=settings.classifier,
+            faults=self._faults("client", level, route),
             slow_call=breaker.slow_call
             if breaker and breaker.slow_call and not route.streaming
             else math.inf,
@@ -95,33 +111,38 @@ class Compiler:
             functions=self.functions,
         )
         plan = self._with_further_attempts(plan, level, route)
+        if not route.is_command:  # It has no metadata.
+            plan = self._with_tenants(plan, level, route)
         if route.streaming:
             return plan
         plan = self._with_other_answers(plan, settings)
         return replace(plan, is_fast=allows_fast_path(plan))
 
-    def health_check(self, service: str) -> HealthCheck | None:
-        settings = self.policy.client.level_for(service, "").settings.health_check
+    def health_check(self, target: str | None, service: str) -> HealthCheck | None:
+        settings = self.policy.client.level_for(service, "", target).settings.health_check
         return None if service.startswith(INFRASTRUCTURE) else settings
 
     def health(self, target: str | None, service: str) -> Health | None:
-        if (settings := self.health_check(service)) is None:
+        if (settings := self.health_check(target, service)) is None:
             return None
         return self.states.configured(StateKey("client", "health_check", target, service), Health, settings)
 
     def server(self, route: Route) -> ServerPlan:
-        level = self.policy.server.level_for(route.service, route.method)
+        level = self._server_level(route)
         settings, server = level.settings, self.policy.file.server
         is_infrastructure = route.service.startswith(INFRASTRUCTURE)
 
         def applies(key: str) -> bool:
-            return not (is_infrastructure and level.comes_from_defaults(key))
+            return not (route.is_command or (is_infrastructure and level.comes_from_defaults(key)))
+
+        def tenants(key: str, create: Callable[..., Any]) -> Tenants[Any] | None:
+            return self._tenants(level, route, key, create) if applies(key) else None
 
         def mechanism(key: str, create: Callable[..., _T]) -> _T | None:
             return self._mechanism(level, route, key, create) if applies(key) else None
 
         shedder = cpu_gate = None
-        if server.load_shedding is not None and not is_infrastructure:
+        if server.load_shedding is not None and not (is_infrastructure or route.is_command):
             key = StateKey("server", "load_shedding", None, "")
             shedder = self.states.configured(key, Shedder, server.load_shedding)
             if self.cpu_time is not None:
@@ -136,13 +157,15 @@ class Compiler:
         }
         trust = settings.trust_priority
         observed = self._observed(refusers, settings.mode or server.mode)
+        rate_limiters, limiters = tenants("rate_limit", RateLimiter), tenants("concurrency", Limiter)
         return ServerPlan(
             method=route.name,
             streaming=route.streaming,
             observer=self.observer,
             statistics=self.states.statistics(Series("server", None, route.name)),
             observed=observed,
-            timeout=_time_limit(level, route, "timeout", settings.timeout),
+            # A job may last as long as a stream.
+            timeout=_time_limit(level, route.streaming or route.is_command, "timeout", settings.timeout),
             min_time_remaining=(applies("min_time_remaining") and settings.min_time_remaining) or 0.0,
             margin=server.deadline_margin,
             priority=settings.priority,
@@ -155,7 +178,51 @@ class Compiler:
             cpu_gate=None if Reason.OVERLOAD in observed else cpu_gate,
             watched_as=None if settings.runs_to_deadline else (route.name, route.streaming),
             is_health_check=route.service.startswith("grpc.health.") and not route.streaming,
+            is_grpc=not (route.is_http or route.is_command),
             random=self.random,
+            faults=self._faults("server", level, route) if applies("fault") else (),
+            tenant_keys=_keys_of(rate_limiters, limiters),
+            tenant_rate_limiters=rate_limiters,
+            tenant_limiters=limiters,
+        )
+
+    def _server_level(self, route: Route) -> Level[ServerSettings]:
+        if route.is_http:
+            return self.policy.route_level(route.path)
+        return self.policy.server.level_for(route.service, route.method)
+
+    def _faults(self, side: str, level: Level[Any], route: Route) -> tuple[FaultRule, ...]:
+        rules = [
+            each.rule
+            for each in reversed(self.injections)
+            if each.side == side
+            and each.name in (route.name, route.service)
+            and each.target in (None, route.target)
+            and not (route.streaming and each.rule.fault.code is StatusCode.OK)
+        ]
+        if self.allows_faults and (fault := level.settings.fault) is not None and fault.share:
+            rules.append(FaultRule(InjectedFault(fault.code, fault.delay or 0.0), fault.share))
+        return tuple(rules)
+
+    def _tenants(
+        self, level: Level[Any], route: Route, name: str, create: Callable[..., Any]
+    ) -> Tenants[Any] | None:
+        settings = getattr(level.settings, name)
+        if settings is None or settings.by is None:
+            return None
+        key = StateKey(str(level.path[0]), f"{name}.by", route.target, _owner(level, route, name))
+        return self.states.configured(key, Tenants, settings, create)
+
+    def _with_tenants(self, plan: ClientPlan, level: Level[ClientSettings], route: Route) -> ClientPlan:
+        breakers = self._tenants(level, route, "circuit_breaker", partial(Breaker, random=self.random))
+        rate_limiters = self._tenants(level, route, "rate_limit", RateLimiter)
+        limiters = self._tenants(level, route, "concurrency", Limiter)
+        return replace(
+            plan,
+            tenant_keys=_keys_of(breakers, rate_limiters, limiters),
+            tenant_breakers=breakers,
+            tenant_rate_limiters=rate_limiters,
+            tenant_limiters=limiters,
         )
 
     def _observed(self, refusers: dict[Reason, Any], level_mode: str | None) -> frozenset[Reason]:
@@ -196,8 +263,13 @@ class Compiler:
                 max_attempts=retry.max_attempts,
                 retry_codes=retry.codes,
                 backoff=retry.backoff,
-                attempt_timeout=_time_limit(level, route, "retry.attempt_timeout", retry.attempt_timeout),
+                attempt_timeout=_time_limit(
+                    level, route.streaming, "retry.attempt_timeout", retry.attempt_timeout
+                ),
                 replay_buffer=retry.replay_buffer,
+                counts_repeats=retry.count_repeats,
+                # In `defaults` it only says that nothing is known, and a caller's own loop may know more.
+                forbids_repeats=plan.idempotent is False and not level.comes_from_defaults("idempotent"),
             )
         elif hedge is not None:
             plan = replace(
@@ -240,11 +312,15 @@ def _own(plan: ClientPlan, mechanism: str) -> StateKey:
 
 
 def _owner(level: Level[Any], route: Route, mechanism: str) -> str:
-    return route.service if level.shares_with_service(mechanism) else route.name
+    return route.service if not route.is_http and level.shares_with_service(mechanism) else route.name
 
 
-def _time_limit(level: Level[Any], route: Route, key: str, seconds: float | None) -> float:
+def _keys_of(*tables: Tenants[Any] | None) -> tuple[str, ...]:
+    return tuple({table.key for table in tables if table is not None})
+
+
+def _time_limit(level: Level[Any], may_last: bool, key: str, seconds: float | None) -> float:
     # A limit meant for every call must not cut a watch that is meant to last.
-    if seconds is None or (route.streaming and level.comes_from_defaults(key)):
+    if seconds is None or (may_last and level.comes_from_defaults(key)):
         return math.inf
     return seconds

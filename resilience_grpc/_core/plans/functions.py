@@ -9,3 +9,4 @@ class Functions:
 
     fallbacks: dict[str, Callable[..., Any]] = field(default_factory=dict)
     batchers: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    classifiers: dict[str, Callable[..., Any]] = field(default_factory=dict)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from grpc import StatusCode
 
@@ -18,14 +19,17 @@ from ..._mechanisms.rate_limiter import RateLimiter
 from ..._mechanisms.response_cache import ResponseCache
 from ..._mechanisms.service_time import ServiceTime
 from ..._mechanisms.statistics import Statistics
+from ..._mechanisms.tenants import Tenants
 from ..._mechanisms.throttler import Throttler
 from ..._mechanisms.ticket import Method
 from ..._policy.schema import Backoff, Batch, Fallback
 from ..._policy.values import Margin, Priority
 from ..events import Observer
+from ..faults import FaultRule
 from ..messages import Frozen
 from ..refusals import Reason
 from ..unary.groups import Groups
+from ..wire import Metadata
 from .functions import Functions
 
 
@@ -54,9 +58,13 @@ class ClientPlan:
     budget: Budget | None = None
     replay_buffer: int = 0
     replay_memory: BytePool
+    counts_repeats: bool = False
+    forbids_repeats: bool = False  # Of a call that may have run.
 
     failure_codes: frozenset[StatusCode]
     refusal_codes: frozenset[StatusCode]
+    classifier: str | None
+    faults: tuple[FaultRule, ...]
     slow_call: float
     breaker: Breaker | None
     breaker_name: str
@@ -66,6 +74,13 @@ class ClientPlan:
     limiter: Limiter | None
     service_time: ServiceTime | None  # Kept only where calls queue.
     is_isolated: bool  # A command with a pool, for which the limiter stands.
+
+    # With `by`, the mechanisms above are for calls that name no tenant.
+    tenant_keys: tuple[str, ...] = ()
+    tenant_breakers: Tenants[Breaker] | None = None
+    tenant_rate_limiters: Tenants[RateLimiter] | None = None
+    tenant_limiters: Tenants[Limiter] | None = None
+    has_tenant_breaker: bool = False
 
     is_fast: bool = False  # See `allows_fast_path`.
     is_indirect: bool = False  # It has a fallback, or may share its work.
@@ -77,6 +92,18 @@ class ClientPlan:
     ignored_metadata: frozenset[str]
     cache: ResponseCache[Frozen]
     functions: Functions
+
+    def for_tenant(self, metadata: Metadata | None, now: float) -> "ClientPlan":
+        # An operator's choice holds for every tenant.
+        breakers = None if self.breaker is not None and self.breaker.is_forced else self.tenant_breakers
+        own = _of_tenant(
+            metadata,
+            now,
+            breaker=breakers,
+            rate_limiter=self.tenant_rate_limiters,
+            limiter=self.tenant_limiters,
+        )
+        return replace(self, **own, has_tenant_breaker="breaker" in own) if own else self
 
     def is_held_open(self, now: float) -> bool:
         """By the health check, which an operator's choice overrules."""
@@ -94,9 +121,9 @@ FAST_FIELDS = frozenset(
     """method target is_command observer random statistics observed timeout attempt_timeout wait_for_ready
     idempotent detached watched_as max_attempts retry_codes backoff budget replay_buffer replay_memory
     failure_codes refusal_codes breaker breaker_name limiter is_fast ignored_metadata cache
-    functions""".split()  # noqa: SIM905
+    functions counts_repeats forbids_repeats classifier""".split()  # noqa: SIM905
 )
-_UNUSED = (None, False, math.inf)
+_UNUSED = (None, False, math.inf, ())
 
 
 def allows_fast_path(plan: ClientPlan) -> bool:
@@ -125,4 +152,23 @@ class ServerPlan:
     cpu_gate: CpuGate | None
     watched_as: Method
     is_health_check: bool
+    is_grpc: bool
     random: Callable[[], float]
+    faults: tuple[FaultRule, ...]
+    tenant_keys: tuple[str, ...]
+    tenant_rate_limiters: Tenants[RateLimiter] | None
+    tenant_limiters: Tenants[Limiter] | None
+
+    def for_tenant(self, metadata: Metadata | None, now: float) -> "ServerPlan":
+        own = _of_tenant(metadata, now, rate_limiter=self.tenant_rate_limiters, limiter=self.tenant_limiters)
+        return replace(self, **own) if own else self
+
+
+def _of_tenant(metadata: Metadata | None, now: float, **tables: Tenants[Any] | None) -> dict[str, Any]:
+    """The mechanisms of the tenants that the metadata names. Of two values for a key, the last counts."""
+    values = {pair[0]: pair[1] for pair in metadata or () if isinstance(pair[-1], str | bytes)}
+    return {
+        field: table.mechanism_of(values[table.key], now)
+        for field, table in tables.items()
+        if table is not None and table.key in values
+    }

@@ -1,6 +1,7 @@
 """The plans in use, and the policy that they follow."""
 
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,16 +9,20 @@ from typing import Any, TypeVar
 
 from ..._mechanisms.breaker import State
 from ..._mechanisms.health import Health
+from ..._mechanisms.replicas.balancer import Balancer
+from ..._mechanisms.replicas.replica import ReplicaReading
 from ..._mechanisms.statistics import Totals
 from ..._policy.loader import Policy
 from ..events import Observer
+from ..faults import Injection
 from .compiler import Compiler
 from .functions import Functions
 from .plans import ClientPlan, ServerPlan
 from .routes import Route
-from .states import Series, StateKey, States
+from .states import MAX_SERIES, Series, StateKey, States
 
 MAX_PLANS = 20_000
+UNMATCHED_ROUTE = "HTTP"
 
 _T = TypeVar("_T")
 
@@ -31,15 +36,18 @@ class Registry:
         observer: Observer,
         random: Callable[[], float],
         cpu_time: Callable[[], float] | None = None,
+        allows_faults: bool = False,
     ) -> None:
         self.functions = Functions()
         self.observer = observer
         self.reloads = self.failed_reloads = 0
         self.policy_error: str | None = None  # Why the file is not the policy in use.
         self._compiler = Compiler(
-            policy, States(policy.file.client), self.functions, observer, random, cpu_time
+            policy, States(policy.file.client), self.functions, observer, random, cpu_time, allows_faults
         )
+        self.random = random
         self.reset()
+        self._warn_of_faults()
 
     @property
     def policy(self) -> Policy:
@@ -50,8 +58,16 @@ class Registry:
         return self._compiler.states
 
     def reset(self) -> None:
-        """Forgets all state. A forked child must: the threads that held permits and locks are not in it."""
+        """For a forked child: the threads that held permits and locks are not in it."""
         self._lock = threading.RLock()
+        self.balancers: weakref.WeakSet[Balancer] = weakref.WeakSet()
+        self.ejections: dict[str | None, int] = {}  # By target.
+        self.forget()
+
+    def forget(self) -> None:
+        """All that the mechanisms have learnt."""
+        for balancer in list(self.balancers):
+            balancer.forget()
         self._client_plans: OrderedDict[Route, ClientPlan] = OrderedDict()
         self._server_plans: OrderedDict[Route, ServerPlan] = OrderedDict()
         self._compiler = replace(self._compiler, states=States(self.policy.file.client))
@@ -63,8 +79,13 @@ class Registry:
     def server_plan(self, route: Route) -> ServerPlan:
         return self._server_plans.get(route) or self._add(self._server_plans, route, Compiler.server)
 
-    def asks_for_health(self, service: str) -> bool:
-        return self._compiler.health_check(service) is not None
+    def http_plan(self, http_method: str, path: str) -> ServerPlan:
+        """Paths that match no route share one plan, so they add no state."""
+        pattern = self.policy.route_for(http_method, path) or UNMATCHED_ROUTE
+        return self.server_plan(Route(pattern, False, None, False, True))
+
+    def asks_for_health(self, target: str | None, service: str) -> bool:
+        return self._compiler.health_check(target, service) is not None
 
     def health(self, target: str | None, service: str) -> Health | None:
         with self._lock:
@@ -73,21 +94,26 @@ class Registry:
     def reload(self, policy: Policy) -> None:
         """Calls in flight finish under their old plans, which share their state with the new."""
         with self._lock:
-            compiler = self._compiler = replace(self._compiler, policy=policy)
-            self.states.configure(policy.file.client)
-            # The old plans keep their state alive until every new one has had its pick.
-            client = {route: compiler.client(route) for route in list(self._client_plans)}
-            server = {route: compiler.server(route) for route in list(self._server_plans)}
-            self._client_plans.update(client)
-            self._server_plans.update(server)
-            self.states.keep_only([*client.values(), *server.values()])
-            self.epoch = object()
+            self._recompile(policy=policy)
             self.reloads += 1
             self.policy_error = None
+        self._warn_of_faults()
+        self.observer.reloaded(None)
 
     def reload_failed(self, cause: str) -> None:
         self.failed_reloads += 1
         self.policy_error = cause
+        self.observer.reloaded(cause)
+
+    def inject(self, injection: Injection) -> None:
+        with self._lock:
+            self._recompile(injections=(*self._compiler.injections, injection))
+
+    def withdraw(self, injection: Injection) -> None:
+        with self._lock:
+            self._recompile(
+                injections=tuple(each for each in self._compiler.injections if each is not injection)
+            )
 
     def force_breaker(self, name: str, target: str | None, state: State | None, now: float) -> bool:
         """None releases it. False if no method in use has such a breaker."""
@@ -95,6 +121,20 @@ class Registry:
         if breaker is not None and (transition := breaker.force(state, now)) is not None:
             self.observer.breaker_changed(name, target, transition)
         return breaker is not None
+
+    def add_balancer(self, balancer: Balancer) -> None:
+        with self._lock:
+            self.balancers.add(balancer)
+            balancer.on_ejection = self._count_ejection
+
+    def _count_ejection(self, target: str | None) -> None:
+        if target in self.ejections or len(self.ejections) < MAX_SERIES:
+            self.ejections[target] = self.ejections.get(target, 0) + 1
+
+    def replicas(self, now: float) -> list[ReplicaReading]:
+        with self._lock:
+            balancers = list(self.balancers)
+        return [reading for balancer in balancers for reading in balancer.readings(now)]
 
     def plans(self) -> list[ClientPlan | ServerPlan]:
         with self._lock:
@@ -107,6 +147,22 @@ class Registry:
     def totals(self) -> dict[Series, Totals]:
         with self._lock:
             return dict(self.states.totals)
+
+    def _recompile(self, **changes: Any) -> None:
+        compiler = self._compiler = replace(self._compiler, **changes)
+        self.states.configure(compiler.policy.file.client)
+        # The old plans keep their state alive until every new one has had its pick.
+        client = {route: compiler.client(route) for route in list(self._client_plans)}
+        server = {route: compiler.server(route) for route in list(self._server_plans)}
+        self._client_plans.update(client)
+        self._server_plans.update(server)
+        self.states.keep_only([*client.values(), *server.values()])
+        self.epoch = object()
+
+    def _warn_of_faults(self) -> None:
+        levels: list[Any] = [*self.policy.client.levels(), *self.policy.server.levels()]
+        if not self._compiler.allows_faults and any(level.settings.fault for level in levels):
+            self.observer.warn("The policy's faults are ignored: the program did not pass allow_faults=True")
 
     def _add(self, plans: OrderedDict[Route, _T], route: Route, build: Callable[[Compiler, Route], _T]) -> _T:
         with self._lock:

@@ -7,11 +7,12 @@ class Route(NamedTuple):
     path: str  # /package.Service/Method
     streaming: bool
     target: str | None = None
-    is_command: bool = False
+    is_command: bool = False  # On the server's side, a block under `request`.
+    is_http: bool = False  # Its path is then a pattern of `server.routes`.
 
     @property
     def name(self) -> str:
-        return self.path.removeprefix("/")
+        return self.path if self.is_http else self.path.removeprefix("/")
 
     @property
     def service(self) -> str:

@@ -186,7 +186,7 @@ class Admission:
         if name == "rejected":
             self.refusal = Refusal(reason, self._plan.method)
             self.end(now)
-        if not any(event.attributes["reason"] == reason for event in self.events):
+        if not any(event.attributes.get("reason") == reason for event in self.events):
             self.events += (Event(name, now, {"reason": reason.value}),)
 
 

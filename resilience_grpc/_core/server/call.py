@@ -17,7 +17,8 @@ from ..._policy.schema import FAILURE_CODES
 from ..._policy.values import RANKS, Priority
 from ..classify import outcome_of
 from ..context import FOREVER, RequestContext
-from ..events import CallRecord, counted
+from ..events import CallRecord, Event, counted
+from ..faults import InjectedFault, draw_fault
 from ..plans.plans import ServerPlan
 from ..wire import Metadata, Pairs, Trailer, format_trailers, read_header, with_trailers
 from .admission import Admission
@@ -37,6 +38,8 @@ class ServerCall:
     has_started = _finished = _abandoned = _on_a_thread = False
 
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
+        if plan.tenant_keys:
+            plan = plan.for_tenant(metadata, now)
         attempt, sealed, timeout, asked, retried, rank = read_header(metadata)
         priority = plan.priority if asked is None else _granted(asked, plan)
         self.plan = plan
@@ -67,6 +70,14 @@ class ServerCall:
         self.request.deadline = now + passed_on
         self.admission.start(time_remaining, now)
         return self.admission.refusal is None
+
+    def draw_fault(self, now: float) -> InjectedFault | None:
+        """After `start`, for a plan that has faults. It stands in for the handler, or comes before it."""
+        fault = draw_fault(self.plan.faults, self.plan.random)
+        if fault is None:
+            return None
+        self.admission.events += (Event("fault", now, fault.attributes),)
+        return fault.within(self.admission.deadline - now)
 
     def trailers(self, own: Metadata | None, failed: bool) -> Pairs | None:
         """The trailers to send in place of the handler's `own`, or None to leave those alone."""
@@ -131,9 +142,8 @@ class ServerCall:
         if admission.events:
             plan.statistics.record_events(map(counted, admission.events), now)
             times, events = (admission.arrived_at, now), list(admission.events)
-            plan.observer.call_ended(
-                CallRecord("server", plan.method, None, *times, code, 0, events, None, self._metadata)
-            )
+            record = CallRecord("server", plan.method, None, *times, code, 0, events)
+            plan.observer.call_ended(record._replace(inbound_metadata=self._metadata, is_grpc=plan.is_grpc))
 
     def _outcome_of(self, code: StatusCode, now: float) -> Outcome:
         admission = self.admission

@@ -45,7 +45,8 @@ def collapse(
 
 def _fly(first: ClientCall, flights: Groups, flight: SharedWork, transport: Transport, fetch: Fetch) -> None:
     shared = ClientCall(first.plan, None, first.started_at)
-    shared.is_shared, shared.reports_itself, shared.hints = True, False, first.hints
+    shared.is_shared, shared.reports_itself = True, False
+    shared.hints, shared.balancer, shared.waits_for_ready = first.hints, first.balancer, first.waits_for_ready
     del first.plan.statistics.open[shared]  # Its callers are in flight in its place.
     try:
         work = fetch(shared)

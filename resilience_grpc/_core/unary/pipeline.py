@@ -68,7 +68,7 @@ class UnaryPipeline(Promise):
     def _may_wait(self, call: ClientCall) -> bool:
         """If not, sending it gives the proper answer or refusal."""
         # A batcher's own call could otherwise wait for the very batch that it is to answer.
-        if isinstance(self._call.request, BatchContext):
+        if isinstance(self._call.request, BatchContext) or self._call.is_repeat:
             return False
         is_wanted = call.started_at < call.deadline and not call.is_unwanted
         return is_wanted and self._transport.scheduler.is_available()

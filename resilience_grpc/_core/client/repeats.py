@@ -1,0 +1,78 @@
+"""With `count_repeats`, a call that repeats one that has just failed in its request is that call's retry."""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from grpc import StatusCode
+
+from ..._policy.protobufs import protobuf_in
+from ..context import RequestContext
+from ..messages import pickled
+from ..refusals import Reason, Refusal
+from ..wire import Trailer
+
+_REMEMBERED_FOR = 60.0
+_MOST_REMEMBERED = 1000
+# After these a loop has nothing to hope for. A limit may have room at its next try.
+_FINAL = (
+    Reason.CIRCUIT_OPEN,
+    Reason.MAX_ATTEMPTS,
+    Reason.BUDGET,
+    Reason.PUSHBACK,
+    Reason.SEALED,
+    Reason.NOT_IDEMPOTENT,
+)
+
+
+class Failure(NamedTuple):
+    at: float
+    code: StatusCode
+    details: str
+    attempts: Trailer | None  # None if its breaker refused it before any attempt.
+    forbidden_by: Reason | None = None
+
+
+class Repeats:
+    """One call's view of its request's failures. The message is read only if there are any."""
+
+    def __init__(
+        self, request: RequestContext, destination: Hashable, message: Callable[[], Any], now: float
+    ) -> None:
+        self._request, self._destination, self._message = request, destination, message
+        earlier = request.failures.get(self._key) if request.failures else None
+        self.earlier: Failure | None = earlier if earlier and now < earlier.at + _REMEMBERED_FOR else None
+
+    def refuse(self, refusal: Refusal, now: float) -> Refusal:
+        """The refusal to give to a call that has made no attempt."""
+        if self.earlier is not None and refusal.reason in _FINAL:
+            return refusal._replace(is_final=True, last_error=(self.earlier.code, self.earlier.details))
+        if refusal.reason is Reason.CIRCUIT_OPEN:
+            self.remember(Failure(now, refusal.code, refusal.details, None))
+        return refusal
+
+    def remember(self, failure: Failure) -> None:
+        if self._key is not None:
+            failures = self._request.remembered_failures()
+            failures[self._key] = failure
+            for oldest in list(failures)[:-_MOST_REMEMBERED]:
+                failures.pop(oldest, None)
+
+    def forget(self) -> None:
+        if self._request.failures:
+            self._request.failures.pop(self._key, None)
+
+    @cached_property
+    def _key(self) -> Hashable | None:
+        """None for a message that cannot be compared with another."""
+        try:
+            protobuf = protobuf_in(message := self._message())
+            data = (
+                protobuf.SerializePartialToString(deterministic=True)
+                if protobuf is not None
+                else pickled(message)
+            )
+        except Exception:
+            return None
+        return self._destination, hashlib.blake2b(data, digest_size=16).digest()

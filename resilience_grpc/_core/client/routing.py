@@ -1,0 +1,113 @@
+"""Where one call's attempts go, and whether their servers are admitting calls like it.
+
+On a channel with replicas, an attempt waits while none is connected. One that finds its connection gone was
+never sent, so it goes to another replica, and does not count as a retry.
+"""
+
+from collections.abc import Hashable
+
+from ..._mechanisms.dependency import Dependency
+from ..._mechanisms.overload.admit_hints import AdmitHints
+from ..._mechanisms.replicas.balancer import POLL, Balancer, Result
+from ..._mechanisms.replicas.replica import Connectivity, Replica
+from ..._mechanisms.statistics import Outcome
+from ..._mechanisms.ticket import Ticket
+from ..._policy.values import Priority
+from ..classify import Verdict
+from ..refusals import Reason
+from .journal import Journal
+from .lease import Lease
+
+_FIRST_WAIT, _LONGEST_WAIT = POLL / 5, 0.05
+
+
+class Routing:
+    _tried: tuple[Replica, ...] = ()
+    _resends = 0
+    waiting_since: float | None = None
+
+    def __init__(
+        self, hints: AdmitHints | None, balancer: Balancer | None, priority: Priority, waits_for_ready: bool
+    ) -> None:
+        self._hints, self._balancer, self._priority = hints, balancer, priority
+        self._waits_for_ready = waits_for_ready
+
+    def wait_for_replica(self, lease: Lease, deadline: float, now: float) -> Ticket | None:
+        """Nobody decides this ticket. Its holder asks again when its patience is over."""
+        if self._balancer is None:
+            return None
+        state = self._balancer.connectivity(now)
+        if state is Connectivity.SERVING or (state is Connectivity.DOWN and not self._waits_for_ready):
+            self.waiting_since = None
+            return None
+        self.waiting_since = now if self.waiting_since is None else self.waiting_since
+        pause = min(_LONGEST_WAIT, max(_FIRST_WAIT, (now - self.waiting_since) / 4))
+        return Ticket(lease, min(pause, deadline - now))
+
+    def has_hints(self, lease: Lease) -> bool:
+        return self._hints is not None and bool(self._hints.hints) and not lease.plan.streaming
+
+    def route(self, lease: Lease, rank: int | None, now: float) -> Reason | None:
+        """Gives the lease its replica, if there are replicas. With no `rank`, hints are not asked."""
+        if self._balancer is None:
+            return None if self._is_admitted(lease, None, rank, now) else Reason.OVERLOAD
+        shedding: list[Replica] = []
+        while True:
+            replica = self._balancer.pick(lease, lease.plan.streaming, (*self._tried, *shedding), now)
+            if replica is None:
+                return Reason.NO_REPLICAS
+            if replica in shedding:
+                # Any that are left have been tried, and may do better than to refuse the call here.
+                left = (each for each in self._tried if each.is_reachable and each not in shedding)
+                if (replica := next(left, None)) is None:
+                    return Reason.OVERLOAD
+            if self._is_admitted(lease, replica, rank, now):
+                lease.take_replica(replica)
+                return None
+            shedding.append(replica)
+            if replica.probe is lease:
+                replica.probe = None
+
+    def may_resend(self, now: float) -> bool:
+        """For an attempt that found no connection."""
+        balancer = self._balancer
+        if balancer is None:
+            return False
+        balancer.review(now)
+        self._resends += 1
+        has_another = balancer.connectivity(now) is not Connectivity.DOWN
+        return self._waits_for_ready or (has_another and self._resends <= len(balancer.replicas))
+
+    def note_sent(self, lease: Lease) -> None:
+        if lease.replica is not None:
+            self._tried += (lease.replica,)
+
+    def learn(
+        self, lease: Lease, verdict: Verdict, succeeded: bool, latency: float, journal: Journal, now: float
+    ) -> Dependency:
+        """From an attempt that is over. Returns what it shows of the service as a whole."""
+        self.tell_hints(lease, verdict, now)
+        plan, replica, dependency = lease.plan, lease.replica, verdict.dependency
+        if replica is None or self._balancer is None:
+            return dependency
+        timed_out = verdict.outcome is Outcome.TIMEOUT
+        result = Result(plan.method, dependency, None if plan.streaming else latency, succeeded, timed_out)
+        finding = self._balancer.record(replica, lease, result, now)
+        if finding.was_ejected:
+            journal.note_ejection(replica.address, replica.ejected_for, now)
+        return Dependency.NOT_JUDGED if finding.is_replicas_own else dependency
+
+    def tell_hints(self, lease: Lease, verdict: Verdict, now: float) -> None:
+        hints, admit = self._hints, verdict.trailer.admit
+        if hints is not None and (hints.hints or admit is not None) and not lease.plan.streaming:
+            subject = self._subject(lease, lease.replica)
+            if admit is not None or verdict.dependency is Dependency.WELL:
+                hints.hear(subject, admit, now)
+            hints.forget(subject, lease)
+
+    def _is_admitted(self, lease: Lease, replica: Replica | None, rank: int | None, now: float) -> bool:
+        hints = self._hints
+        return rank is None or hints is None or hints.admits(self._subject(lease, replica), lease, rank, now)
+
+    def _subject(self, lease: Lease, replica: Replica | None) -> Hashable:
+        return lease.plan.method, self._priority, replica and replica.address

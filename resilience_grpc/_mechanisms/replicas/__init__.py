@@ -1,0 +1,1 @@
+"""Which of a service's replicas gets an attempt, and which are left out for a while."""

@@ -1,0 +1,107 @@
+"""One address, and what its attempts have shown."""
+
+import math
+from collections.abc import Hashable
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+_MEMORY = 0.95  # A failure rate is that of the last twenty attempts or so.
+_LATENCY_WEIGHT = 0.2
+_SILENT_AFTER = 3  # Timeouts in a row.
+_LEAST_PATIENCE, _MOST_PATIENCE = 5.0, 300.0
+
+
+class Connectivity(Enum):
+    SERVING = "serving"
+    CONNECTING = "connecting"
+    DOWN = "down"  # Or its health service says that it is not serving.
+
+
+class Connection(Protocol):
+    def connectivity(self) -> Connectivity:
+        """Never waits. An idle connection starts to connect."""
+
+    def ignoring_health(self) -> "Connection": ...
+
+
+class ReplicaReading(NamedTuple):
+    target: str | None
+    services: tuple[str, ...]
+    address: str
+    state: str
+    in_flight: int
+    latency: float | None
+    attempts: int
+    failures: int
+    ejections: int
+    ejected_for: float
+
+
+class Replica:
+    def __init__(self, address: str, connection: Connection) -> None:
+        self.address = address
+        self.connection = self.in_use = connection  # They differ while health is being ignored.
+        self.is_reachable = False
+
+        # In flight. Streams are counted apart, or a few watches would keep every call away.
+        self.calls: set[Hashable] = set()
+        self.streams: set[Hashable] = set()
+        self.phantoms = 0  # Quick failures, which count as in flight for a while.
+        self.forget()
+
+    def forget(self) -> None:
+        self.attempts = self.failures = self.ejections = 0
+        self.reached_at = -math.inf  # When its slow start began.
+        self.latency: float | None = None
+        self.recent_attempts = self.recent_failures = 0.0
+        self.failures_in_a_row = self.timeouts_in_a_row = self.good_in_a_row = 0
+        # The logarithms of how many times slower than usual it was: last time, and both of the last two.
+        self.last_slowness = self.slowness = 0.0
+
+        self.is_failing = self.is_slow = False  # Next to its peers.
+        self.strikes = 0
+        self.probe: Hashable | None = None
+        self.probe_at_pick, self.probe_at = 0.0, 0.0
+        self.ejected_until, self.ejected_for = -math.inf, 0.0
+        self._replaced_at, self._patience = -math.inf, _LEAST_PATIENCE
+
+    @property
+    def is_lagging(self) -> bool:
+        return self.is_failing or self.is_slow
+
+    def load(self, is_stream: bool) -> int:
+        return len(self.streams if is_stream else self.calls) + self.phantoms
+
+    def count_answer(self) -> None:
+        self.recent_attempts = self.recent_attempts * _MEMORY + 1
+        self.recent_failures *= _MEMORY
+        self.failures_in_a_row = self.timeouts_in_a_row = 0
+
+    def count_failure(self, timed_out: bool) -> None:
+        self.recent_attempts = self.recent_attempts * _MEMORY + 1
+        self.recent_failures = self.recent_failures * _MEMORY + 1
+        self.failures += 1
+        self.failures_in_a_row += 1
+        self.timeouts_in_a_row = self.timeouts_in_a_row + 1 if timed_out else 0
+
+    def count_latency(self, seconds: float, slowness: float) -> None:
+        latency = self.latency
+        self.latency = seconds if latency is None else latency + _LATENCY_WEIGHT * (seconds - latency)
+        if slowness or self.last_slowness:
+            self.slowness, self.last_slowness = min(slowness, self.last_slowness), slowness
+
+    def has_gone_silent(self, now: float) -> bool:
+        """True once for each time that its connection should be replaced, and ever more rarely."""
+        if self.timeouts_in_a_row < _SILENT_AFTER or now < self._replaced_at + self._patience:
+            return False
+        is_relapse = now < self._replaced_at + 2 * _MOST_PATIENCE
+        self._patience = min(_MOST_PATIENCE, 2 * self._patience) if is_relapse else _LEAST_PATIENCE
+        self._replaced_at, self.timeouts_in_a_row = now, 0
+        return True
+
+    def reading(self, target: str | None, services: tuple[str, ...], now: float) -> ReplicaReading:
+        left = max(0.0, self.ejected_until - now)
+        state = "ejected" if left else "serving" if self.is_reachable else "unreachable"
+        counts = self.attempts, self.failures, self.ejections
+        in_flight = len(self.calls) + len(self.streams)
+        return ReplicaReading(target, services, self.address, state, in_flight, self.latency, *counts, left)

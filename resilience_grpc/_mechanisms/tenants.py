@@ -1,0 +1,73 @@
+"""One breaker or limit for each value of a metadata key.
+
+A full table makes room by dropping a tenant that has nothing to lose: its mechanism is at rest, and it has
+either called only once or been idle for a while. So a flood of new keys replaces only its own entries.
+Newcomers that find no room share one more entry.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+MAX_TENANTS = 10_000
+_IDLE = 60.0
+_ENTRIES_TRIED = 16
+
+
+class PerTenant(Protocol):
+    def configure(self, settings: Any) -> None: ...
+
+    def is_at_rest(self, now: float) -> bool: ...
+
+
+_T = TypeVar("_T", bound=PerTenant)
+
+
+@dataclass(slots=True)
+class _Entry(Generic[_T]):
+    mechanism: _T
+    active_until: float
+
+
+class Tenants(Generic[_T]):
+    def __init__(self, settings: Any, create: Callable[[Any], _T]) -> None:
+        self.key: str = settings.by
+        self._settings, self._create = settings, create
+        self._lock = threading.RLock()
+        self._entries: OrderedDict[int, _Entry[_T]] = OrderedDict()
+        self._overflow = create(settings)
+
+    def configure(self, settings: Any) -> None:
+        with self._lock:
+            if settings.by != self.key:
+                self._entries.clear()
+            if settings != self._settings:
+                for mechanism in self.mechanisms():
+                    mechanism.configure(settings)
+            self.key, self._settings = settings.by, settings
+
+    def mechanisms(self) -> list[_T]:
+        with self._lock:
+            return [self._overflow, *(entry.mechanism for entry in self._entries.values())]
+
+    def mechanism_of(self, tenant: str | bytes, now: float) -> _T:
+        # A value may be long, or secret, so only its hash is kept.
+        digest = hash(tenant)
+        with self._lock:
+            if (entry := self._entries.get(digest)) is not None:
+                entry.active_until = now + _IDLE
+                self._entries.move_to_end(digest)
+            elif len(self._entries) < MAX_TENANTS or self._make_room(now):
+                entry = self._entries[digest] = _Entry(self._create(self._settings), now)
+            return self._overflow if entry is None else entry.mechanism
+
+    def _make_room(self, now: float) -> bool:
+        for _ in range(_ENTRIES_TRIED):
+            digest, entry = next(iter(self._entries.items()))
+            if now >= entry.active_until and entry.mechanism.is_at_rest(now):
+                del self._entries[digest]
+                return True
+            self._entries.move_to_end(digest)
+        return False

@@ -1,0 +1,71 @@
+"""A request that does not arrive over gRPC or HTTP: a job, a message from a queue, a script."""
+
+import math
+from contextlib import ExitStack
+
+from grpc import StatusCode
+
+from .._core.classify import reply_in
+from .._core.context import NestedContext, RequestContext, chosen_priority, current_request
+from .._core.plans.plans import ServerPlan
+from .._core.refusals import final_refusal_behind
+from .._core.server.call import ServerCall
+from .._policy.values import Priority
+from .._runtime import clock
+
+
+class RequestBlock:
+    """For `with` or `async with`."""
+
+    def __init__(self, plan: ServerPlan, timeout: float | None, priority: Priority | None) -> None:
+        self._plan, self._priority = plan, priority
+        self._timeout = min(plan.timeout, math.inf if timeout is None else timeout)
+        self._exit: ExitStack | None = None
+
+    def __enter__(self) -> None:
+        if self._exit is not None:
+            raise RuntimeError("this request is under way already; call resilience.request() for each")
+        self._exit, now, outer = ExitStack(), clock.now(), current_request.get()
+        is_outermost = outer is None or outer.is_over
+        request = self._begin(now) if outer is None or is_outermost else self._tighten(outer, now)
+        self._exit.callback(current_request.reset, current_request.set(request))
+        self._exit.callback(chosen_priority.reset, chosen_priority.set(None))
+
+    def __exit__(self, *exc_info: object) -> None:
+        assert self._exit is not None
+        leaving, self._exit = self._exit, None
+        leaving.__exit__(*exc_info)  # type: ignore[arg-type]
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.__exit__(*exc_info)
+
+    def _begin(self, now: float) -> RequestContext:
+        assert self._exit is not None
+        call = ServerCall(self._plan, None, now)
+        call.start(None, now)
+        request = call.request
+        request.deadline = now + self._timeout
+        choices = (self._priority, chosen_priority.get(), request.priority)
+        request.priority = next(each for each in choices if each is not None)
+        self._exit.push(lambda _, error, __: call.finish(clock.now(), _code_of(error)))
+        return request
+
+    def _tighten(self, outer: RequestContext, now: float) -> RequestContext:
+        assert self._exit is not None
+        priority = outer.priority if (chosen := chosen_priority.get()) is None else chosen
+        if self._priority is not None:
+            priority = min(priority, self._priority)
+        nested = NestedContext(outer, now + self._timeout, priority)
+        self._exit.callback(nested.loosen)
+        return nested
+
+
+def _code_of(error: BaseException | None) -> StatusCode:
+    if not isinstance(error, Exception):
+        return StatusCode.OK if error is None else StatusCode.CANCELLED
+    if (refusal := final_refusal_behind(error)) is not None:
+        return refusal.code_of_cause
+    return StatusCode.UNKNOWN if (reply := reply_in(error)) is None else reply.code

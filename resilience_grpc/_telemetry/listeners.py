@@ -1,0 +1,156 @@
+"""Events for the program's own listeners, which are called off the call path."""
+
+import inspect
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .._core.events import CallRecord
+from .._core.refusals import Reason
+from .._mechanisms.breaker import Transition
+from .._runtime import clock
+from .._runtime.runners import run_to_end
+from .._runtime.threads import Threads
+from .reporter import Reporter
+from .snapshot import STATE_NAMES
+
+_MAX_QUEUED = 1000  # For each listener. The oldest make way.
+_CALM_FOR = 2.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BreakerChanged:
+    """A circuit breaker has opened, closed or begun to probe."""
+
+    name: str  # A method, or the service whose methods share it.
+    target: str | None
+    state: str  # closed, open or half_open
+    cause: str
+    open_for: float | None = None
+    is_observed: bool = False
+    is_for_one_tenant: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReplicaEjected:
+    """A replica gets no calls for `seconds`."""
+
+    target: str | None
+    address: str
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SheddingChanged:
+    """The server has begun to refuse calls as overloaded, or has refused none for two seconds."""
+
+    is_shedding: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PolicyReloaded:
+    """A changed policy file was read. With an `error` it was left out, and the old policy stays."""
+
+    error: str | None
+
+
+Event = BreakerChanged | ReplicaEjected | SheddingChanged | PolicyReloaded
+
+
+class _Listener:
+    """Each has a queue of its own, so that a slow one holds up no other."""
+
+    def __init__(self, function: Callable[[Event], Any]) -> None:
+        self.function = function
+        self.reset()
+
+    def reset(self) -> None:
+        self.events: deque[Event] = deque(maxlen=_MAX_QUEUED)
+        self.is_running = threading.Lock()
+
+
+class Announcer:
+    """The core's observer. It passes everything on to the reporter, and events to the listeners."""
+
+    def __init__(self, reporter: Reporter, threads: Threads) -> None:
+        self._reporter, self._threads = reporter, threads
+        self.warn = reporter.warn
+        self.taps: tuple[Callable[[CallRecord], object], ...] = ()  # Called at once, for tests.
+        self._listeners: tuple[_Listener, ...] = ()
+        self.reset()
+
+    def reset(self) -> None:
+        self._shed_at = 0.0
+        self._is_shedding = threading.Lock()
+        for listener in self._listeners:
+            listener.reset()
+
+    def add(self, function: Callable[[Event], Any]) -> None:
+        if not callable(function) or inspect.isgeneratorfunction(function):
+            raise TypeError("use @resilience.listener on a function of one argument")
+        self._listeners += (_Listener(function),)
+
+    def call_ended(self, record: CallRecord) -> None:
+        self._reporter.call_ended(record)
+        for tap in self.taps:
+            tap(record)
+        last = record.events[-1]
+        if (
+            record.side == "server"
+            and last.name == "rejected"
+            and last.attributes["reason"] == Reason.OVERLOAD
+        ):
+            self._shed_at = record.ended_at
+            if self._is_shedding.acquire(blocking=False):
+                self._shedding_changed(True)
+                self._watch_for_calm()
+
+    def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
+        self._reporter.breaker_changed(name, target, transition)
+        fields: dict[str, Any] = transition._asdict() | {"state": STATE_NAMES[transition.state]}
+        self._announce(BreakerChanged(name=name, target=target, **fields))
+
+    def replica_ejected(self, target: str | None, address: str, seconds: float, cause: str) -> None:
+        self._reporter.replica_ejected(target, address, seconds, cause)
+        self._announce(ReplicaEjected(target=target, address=address, seconds=seconds))
+
+    def reloaded(self, error: str | None) -> None:
+        self._announce(PolicyReloaded(error=error))
+
+    def _shedding_changed(self, is_shedding: bool) -> None:
+        self._reporter.shedding_changed(is_shedding)
+        self._announce(SheddingChanged(is_shedding=is_shedding))
+
+    def _watch_for_calm(self) -> None:
+        if (left := self._shed_at + _CALM_FOR - clock.now()) > 0:
+            self._threads.timers.call_later(left, self._watch_for_calm)
+        else:
+            self._shedding_changed(False)
+            self._is_shedding.release()
+
+    def _announce(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener.events.append(event)
+            self._wake(listener)
+
+    def _wake(self, listener: _Listener) -> None:
+        if listener.events and listener.is_running.acquire(blocking=False):
+            try:
+                self._threads.workers.run(partial(self._drain, listener))
+            except RuntimeError:  # No thread could be started. The next event tries again.
+                listener.is_running.release()
+
+    def _drain(self, listener: _Listener) -> None:
+        with suppress(IndexError):
+            while True:
+                event = listener.events.popleft()
+                try:
+                    run_to_end(partial(listener.function, event))
+                except BaseException as error:
+                    self.warn("The listener %r failed", listener.function, error=error)
+        listener.is_running.release()
+        self._wake(listener)
