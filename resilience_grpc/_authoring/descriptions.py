@@ -17,7 +17,8 @@ _FAULT = (
 _SIDE = {
     "mode": "The mode of this side. Unset, the file's applies.",
     "defaults": "Settings for every method, named in this file or not.",
-    "services": "Settings for each service, under its full name with the package, in exact letter case.",
+    "services": "Settings for each service, under its full name with the package, in exact letter case. A "
+    "name that ends in `*`, such as `google.pubsub.*`, covers every service that starts that way.",
 }
 _LEVEL_MODE = "The mode of the mechanisms that set none. Unset, the side's applies, or else the file's."
 _METHODS = {"methods": "Settings for single methods, each under its name in exact letter case."}
@@ -35,6 +36,14 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "replay_memory": "Cap on the replay buffers of all calls together.",
         "cache": "The one store of last good responses, which `fallback.cache_for` fills.",
         "replicas": "How `resilience.channel` and `aio_channel` spread calls over a service's addresses.",
+        "targets": "Settings for single backends, each under the exact name or address of its channel's "
+        "target. They go over all the other client settings.",
+    },
+    schema.Target: {
+        "defaults": "Settings for every call to this target. They beat a service's or a method's settings "
+        "outside `targets`.",
+        "services": "Settings for this target's services and methods, written as in `client.services`.",
+        "replicas": "What differs from `client.replicas` for this target. It takes the same keys.",
     },
     schema.Replicas: {
         "balance": "How a replica is picked: by recent latency and calls in flight, by calls in flight "

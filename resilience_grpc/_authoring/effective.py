@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from .._policy.levels import RIVALS, Level, place_in
 from .._policy.loader import Policy
 from .._policy.problems import Place
+from .._policy.values import is_off
 from .keys import Group, keys_of, value_of
 
 OFF = "off"
@@ -38,9 +39,16 @@ def level_values(policy: Policy, level: Level[Any]) -> Iterator[Value]:
 
 def side_values(policy: Policy, side: str) -> Iterator[Value]:
     """The keys directly under `client` or `server`."""
-    flat = _flatten(getattr(policy.file, side), leaving_out=("defaults", "services", "routes"))
+    flat = _flatten(getattr(policy.file, side), leaving_out=("defaults", "services", "routes", "targets"))
     values = (Value(key, text, place_in(policy.written, f"{side}.{key}")) for key, text in flat)
     return _with_modes(values, _side_mode(policy, side))
+
+
+def target_values(policy: Policy, name: str) -> Iterator[Value]:
+    """The keys of a target that are not levels."""
+    target = policy.targets[name]
+    for key, text in _flatten(target.replicas):
+        yield Value(f"replicas.{key}", text, place_in(target.written_replicas, key))
 
 
 def _flatten(settings: BaseModel, leaving_out: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
@@ -58,20 +66,14 @@ def _flatten(settings: BaseModel, leaving_out: tuple[str, ...] = ()) -> Iterator
 
 def _place(level: Level[Any], key: str) -> Place | None:
     # A level further out may write the key in vain: `off` in between, or a rival, discards it.
-    merged: Any = level.merged
-    for name in key.split("."):
-        if not (isinstance(merged, dict) and name in merged):
-            return None
-        merged = merged[name]
-    origin = level.origin_of(key)
-    return origin.place_of(key) if origin else None
+    return place_in(level.merged, key)
 
 
 def _replaced(level: Level[Any], value: Value) -> Value:
     rival = RIVALS[value.key]
-    while level.parent and not getattr(level.settings, rival):
-        level = level.parent  # The rival has since been turned off itself.
-    return value._replace(place=_place(level, rival), remark=f"replaced by {rival}")
+    # The rival may since have been turned off itself.
+    writer = next(layer for layer in level.writers_of(rival) if not is_off(layer.written[rival]))
+    return value._replace(place=place_in(writer.written, rival), remark=f"replaced by {rival}")
 
 
 def _side_mode(policy: Policy, side: str) -> Value:

@@ -1,18 +1,20 @@
 """The text of `explain`."""
 
+import functools
+import sys
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .._policy.http_routes import ROUTE_PATTERN
+from .._policy.layers import Subject
 from .._policy.levels import Level, Side
-from .._policy.loader import METHOD_NAME, SERVICE_NAME, SIDES, Policy
-from .._policy.problems import quote
-from .effective import OFF, Value, level_values, side_values
-from .names import some_of, suggest, suggest_service
+from .._policy.loader import METHOD_NAME, SERVICE_NAME, SIDES, WILDCARD, Policy
+from .._policy.problems import Place, printable, quote, some_of
+from .effective import OFF, Value, level_values, side_values, target_values
+from .names import suggest, suggest_service
 from .service_plans import ANY_METHOD, ServicePlans, Sharers
 
-_ANY_SERVICE = "*"
 _SHARERS_IN_AN_OVERVIEW = 6
 _WIDEST_ALIGNED_VALUE = 24
 _WIDTH = 110
@@ -22,41 +24,70 @@ class UnclearName(Exception):
     pass
 
 
-def explain_file(policy: Policy) -> Iterator[str]:
-    for name in SIDES:
+def explain_file(policy: Policy, target: str | None = None) -> Iterator[str]:
+    """Every entry of the policy. With a target, everything that a call to that target can get."""
+    yield from _warning_if_unknown(policy, target)
+    for name in SIDES if target is None else ("client",):
         side: Side[Any] = getattr(policy, name)
-        yield from _block(f"{name}: the whole process", side_values(policy, name))
-        methods = _methods_by_service(side)
-        for service in (_ANY_SERVICE, *side.services):
-            plans = ServicePlans(policy, name, service, methods[service])
-            for method in (ANY_METHOD, *methods[service]):
-                level = side.level_for(service, method)
-                title = f"{name}: {level.name}"
-                yield from _level_block(title, policy, level, plans, method, _SHARERS_IN_AN_OVERVIEW)
+        yield from _process_blocks(policy, name, target)
+        if target is None:
+            subjects = dict.fromkeys(layer.subject for layer in side.layers)
+        else:
+            subjects = {
+                each._replace(target=target): None for each in side.named if each.target in (None, target)
+            }
+        plans_of = functools.cache(functools.partial(_plans, policy, name))
+        for subject in subjects:
+            if subject.route:
+                yield from _route_block(policy, subject.route)
+            else:
+                plans = plans_of(subject.service, subject.target)
+                yield from _level_block(policy, name, subject, plans, _SHARERS_IN_AN_OVERVIEW)
+        for each in policy.targets if name == "client" and target is None else ():
+            yield from _target_block(policy, each)
 
 
-def explain_method(policy: Policy, name: str) -> Iterator[str]:
+def explain_name(policy: Policy, name: str, target: str | None = None) -> Iterator[str]:
+    """Of a method, a service or an HTTP request."""
+    if (request := _http_request(policy, name)) is not None:
+        pattern = name if name in policy.server.routes else policy.route_for(*request)
+        if pattern is None:
+            yield f"No route matches {printable(' '.join(request))}, so it gets the server's defaults.\n"
+        yield from _route_block(policy, pattern)
+        yield from _process_blocks(policy, "server", None)
+        return
     service, method = _resolve(policy, name)
-    yield from _warning_if_unnamed(policy, service, method)
-    for side_name in SIDES:
-        side: Side[Any] = getattr(policy, side_name)
-        methods = _methods_by_service(side)[service]
-        plans = ServicePlans(policy, side_name, service, methods)
-        title = f"{side_name}: {service}/{method}".removesuffix(f"/{ANY_METHOD}")
-        yield from _level_block(title, policy, side.level_for(service, method), plans, method, len(methods))
-        yield from _block(f"{side_name}: the whole process", side_values(policy, side_name))
+    subject = Subject(target, service, "" if method == ANY_METHOD else method)
+    yield from _warning_if_unknown(policy, target)
+    yield from _warning_if_unnamed(policy, subject)
+    yield from _targets_that_differ(policy, subject)
+    for side, each in (("client", subject), ("server", subject._replace(target=None))):
+        yield from _level_block(policy, side, each, _plans(policy, side, service, each.target), sys.maxsize)
+        yield from _process_blocks(policy, side, each.target)
 
 
-def _methods_by_service(side: Side[Any]) -> defaultdict[str, list[str]]:
-    methods = defaultdict(list)
-    for service, method in side.methods:
-        methods[service].append(method)
-    return methods
+def _plans(policy: Policy, side: str, service: str, target: str | None) -> ServicePlans:
+    return ServicePlans(
+        policy, side, service, getattr(policy, side).layers.methods_of(service, target), target
+    )
+
+
+def _http_request(policy: Policy, name: str) -> tuple[str, str] | None:
+    """A bare path is taken for a GET, unless it is a gRPC method's, as in /package.Service/Method."""
+    if (match := ROUTE_PATTERN.fullmatch(name)) is None:
+        return None
+    verb, path = match.groups()
+    first = path.split("/")[1]
+    is_grpc = not verb and (not policy.server.routes or "." in first or first in _named(policy)[0])
+    return None if is_grpc and name not in policy.server.routes else (verb or "GET", path.partition("?")[0])
 
 
 def _named(policy: Policy) -> tuple[list[str], list[tuple[str, str]]]:
-    client, server = policy.client, policy.server
-    return list({**client.services, **server.services}), list({**client.methods, **server.methods})
+    subjects = [layer.subject for side in (policy.client, policy.server) for layer in side.layers]
+    services = dict.fromkeys(each.service for each in subjects if each.service)
+    return list(services), list(
+        dict.fromkeys((each.service, each.method) for each in subjects if each.method)
+    )
 
 
 def _resolve(policy: Policy, typed: str) -> tuple[str, str]:
@@ -79,24 +110,68 @@ def _resolve(policy: Policy, typed: str) -> tuple[str, str]:
                 hint = suggest(name, [each for _, each in methods]) or suggest_service(name, services)
                 raise UnclearName(f"the file does not name {quote(name)}: write package.Service/Method{hint}")
             service, method = name, ANY_METHOD
-    if not (SERVICE_NAME.fullmatch(service) and (method == ANY_METHOD or METHOD_NAME.fullmatch(method))):
+    is_service = SERVICE_NAME.fullmatch(service) or WILDCARD.fullmatch(service)
+    if not (is_service and (method == ANY_METHOD or METHOD_NAME.fullmatch(method))):
         raise UnclearName(f"{quote(typed)} is not a name such as package.Service/Method")
     return service, method
 
 
-def _warning_if_unnamed(policy: Policy, service: str, method: str) -> Iterator[str]:
-    services, methods = _named(policy)
-    if service not in services:
-        hint = suggest_service(service, services)
-        yield f"The file does not name {service}, so it gets the defaults{hint or '.'}\n"
-    elif method != ANY_METHOD and (service, method) not in methods:
-        hint = suggest(method, [each for owner, each in methods if owner == service])
+def _warning_if_unknown(policy: Policy, target: str | None) -> Iterator[str]:
+    if target is not None and target not in policy.targets:
+        hint = suggest(target, policy.targets)
+        yield f"The file does not name the target {quote(target)}, so nothing changes for it{hint or '.'}\n"
+
+
+def _warning_if_unnamed(policy: Policy, subject: Subject) -> Iterator[str]:
+    _, service, method, _ = subject
+    services, _ = _named(policy)
+    applied = [
+        layer.subject for side in (policy.client, policy.server) for layer in side.layers.stack(subject)
+    ]
+    if not any(each.service for each in applied):
+        if service not in services:
+            hint = suggest_service(service, services)
+            yield f"The file does not name {service}, so it gets the defaults{hint or '.'}\n"
+    elif method and not any(each.method for each in applied):
+        sides = policy.client, policy.server
+        known = [each for side in sides for each in side.layers.methods_of(service, subject.target)]
+        hint = suggest(method, known)
         yield f"The file does not name {method}, so it gets the settings of its service{hint or '.'}\n"
 
 
+def _targets_that_differ(policy: Policy, subject: Subject) -> Iterator[str]:
+    stack = policy.client.layers.stack
+    others = [
+        printable(each) for each in policy.targets if stack(subject._replace(target=each)) != stack(subject)
+    ]
+    if subject.target is None and others:
+        yield f"Use --target to see what it gets at these targets: {some_of(others, 10)}.\n"
+
+
+def _process_blocks(policy: Policy, side: str, target: str | None) -> Iterator[str]:
+    values = side_values(policy, side)
+    if target is not None and target in policy.targets:
+        yield from _target_block(policy, target)
+        values = (value for value in values if not value.key.startswith("replicas."))
+    yield from _block(policy, f"{side}: the whole process", values)
+
+
+def _target_block(policy: Policy, target: str) -> Iterator[str]:
+    return _block(
+        policy, f"client: the replicas of target {printable(target)}", target_values(policy, target)
+    )
+
+
+def _route_block(policy: Policy, pattern: str | None) -> Iterator[str]:
+    level = policy.route_level(pattern)
+    return _block(policy, f"server: {level.subject}", level_values(policy, level))
+
+
 def _level_block(
-    title: str, policy: Policy, level: Level[Any], plans: ServicePlans, method: str, most_sharers: int
+    policy: Policy, side: str, subject: Subject, plans: ServicePlans, most_sharers: int
 ) -> Iterator[str]:
+    level = getattr(policy, side).level_for(subject.service, subject.method, subject.target)
+    method = subject.method or ANY_METHOD
     remarks = {
         **dict.fromkeys(plans.exemptions(method), "does not apply to this service"),
         **dict.fromkeys(plans.skips_streams(method), "not for streams"),
@@ -108,9 +183,15 @@ def _level_block(
         values.append(value if value.text == OFF else value._replace(remark=remark))
     states = [
         f"  state of {sharers.mechanism}: {_sharing(sharers, level, method, most_sharers)}"
+        + _tenants(level, sharers.mechanism)
         for sharers in plans.sharers(method)
     ]
-    return _block(title, values, states)
+    return _block(policy, f"{side}: {subject}", values, states)
+
+
+def _tenants(level: Level[Any], mechanism: str) -> str:
+    key = getattr(getattr(level.settings, mechanism, None), "by", None)
+    return f"; separate for each value of {key}" if key else ""
 
 
 def _sharing(sharers: Sharers, level: Level[Any], method: str, most: int) -> str:
@@ -120,7 +201,7 @@ def _sharing(sharers: Sharers, level: Level[Any], method: str, most: int) -> str
     if has_unnamed and named:
         return f"shared by {some_of(named, most)}, and the service's unnamed methods"
     if has_unnamed:
-        return "shared by the service's unnamed methods" if level.parent else "one for each service"
+        return "shared by the service's unnamed methods" if level.subject.service else "one for each service"
     if len(named) > 1:
         return f"shared by {some_of(named, most)}"
     if method == ANY_METHOD:
@@ -130,7 +211,7 @@ def _sharing(sharers: Sharers, level: Level[Any], method: str, most: int) -> str
     return "this method's own"
 
 
-def _block(title: str, values: Iterable[Value], states: Iterable[str] = ()) -> Iterator[str]:
+def _block(policy: Policy, title: str, values: Iterable[Value], states: Iterable[str] = ()) -> Iterator[str]:
     rows, off = [], []
     for value in values:
         if value.text == OFF and value.place is None and "." not in value.key:
@@ -139,11 +220,19 @@ def _block(title: str, values: Iterable[Value], states: Iterable[str] = ()) -> I
             rows.append(value)
     key_width = max(len(row.key) for row in rows)
     text_width = max(len(row.text) for row in rows if len(row.text) <= _WIDEST_ALIGNED_VALUE)
+    sources = [_source(policy, row.place) for row in rows]
+    source_width = max(map(len, sources))
     yield title
-    for row in rows:
-        source = f"line {row.place.line}" if row.place else "default"
-        yield f"  {row.key:{key_width}}  {row.text:{text_width}}  {source:9}  {row.remark}".rstrip()
+    for row, source in zip(rows, sources, strict=True):
+        columns = row.key.ljust(key_width), row.text.ljust(text_width), source.ljust(source_width), row.remark
+        yield "  ".join(("", *columns)).rstrip()
     if off:
         yield textwrap.fill(f"  off by default: {', '.join(off)}", _WIDTH, subsequent_indent="    ")
     yield from states
     yield ""
+
+
+def _source(policy: Policy, place: Place | None) -> str:
+    if place is None:
+        return "default"
+    return f"{printable(place.file)}:{place.line}" if len(policy.names) > 1 else f"line {place.line}"

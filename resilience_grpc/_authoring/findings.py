@@ -1,9 +1,9 @@
-"""Everything that `check` has to say about one file."""
+"""Everything that `check` has to say about one policy."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from .._policy.loader import load_sound_part, read_file
+from .._policy.loader import load_sound_part, read_files
 from .._policy.problems import Place, PolicyError, Problem, Problems
 from .mismatches import misplaced_settings, unfit_stubs, unknown_names
 from .protos import Services
@@ -18,22 +18,23 @@ class Finding(NamedTuple):
         return str(self.problem._replace(message=f"{self.severity}: {self.problem.message}"))
 
 
-def check_file(path: str, services: Services | None = None, assumed: Collection[str] = ()) -> list[Finding]:
-    """In the order of the file. `assumed` are names that need not be in `services`."""
-    problems = Problems(path)
+def check_policy(
+    paths: Sequence[str], services: Services | None = None, assumed: Collection[str] = ()
+) -> list[Finding]:
+    """Of a file and its overlays, in their order. `assumed` are names that need not be in `services`."""
+    problems = Problems(*paths)
     try:
-        policy, faulty = load_sound_part(read_file(path), problems)
+        policy, faulty = load_sound_part(read_files(paths), problems)
     except PolicyError as error:
         return [Finding(problem, "error") for problem in error.problems]
 
     def located(found: Iterable[tuple[Place, str]]) -> list[Problem]:
-        return [Problem(path, *place, message) for place, message in found]
+        return [problems.at(place, message) for place, message in found]
 
     errors, warnings = problems.found(), located(find_risks(policy, faulty))
     if services is not None:
         errors += located(unknown_names(policy, services, assumed)) + located(unfit_stubs(policy, services))
         warnings += located(misplaced_settings(policy, services))
     # A set, because what is under an anchor is met again at each alias.
-    return sorted(
-        {*(Finding(each, "error") for each in errors), *(Finding(each, "warning") for each in warnings)}
-    )
+    found = {*(Finding(each, "error") for each in errors), *(Finding(each, "warning") for each in warnings)}
+    return sorted(found, key=lambda each: (problems.order(each.problem), each.severity))

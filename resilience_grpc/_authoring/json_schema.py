@@ -7,12 +7,17 @@ as a rule between two keys or the range of a quoted number, is left to `check`.
 from pydantic import BaseModel
 
 from .._policy.http_routes import ROUTE_PATTERN
-from .._policy.loader import METHOD_NAME, SERVICE_NAME
+from .._policy.loader import METHOD_NAME, SERVICE_NAME, WILDCARD
 from .._policy.schema import PolicyFile
 from .keys import REQUIRED, UNSET, Group, Setting, keys_of
 from .kinds import DEFINITIONS, OFF, ON, Schema, any_case, either, reference_to, whole
 
-_NAMES = {"services": SERVICE_NAME, "methods": METHOD_NAME, "routes": ROUTE_PATTERN}
+_NAMES = {
+    "services": f"(?:{SERVICE_NAME.pattern}|{WILDCARD.pattern})",
+    "methods": METHOD_NAME.pattern,
+    "routes": ROUTE_PATTERN.pattern,
+    "targets": r"(?!<<$)[\s\S]*",
+}
 # A parser of YAML 1.2 leaves merge keys as they are.
 _MERGE_KEY = {"^<<$": {"type": ["object", "array"]}}
 
@@ -68,7 +73,7 @@ def _group(group: Group, definitions: dict[str, Schema]) -> Schema:
     if by_name:
         schema = {
             "type": ["object", "null"],
-            "patternProperties": {f"^{_NAMES[group.name].pattern}$": schema} | _MERGE_KEY,
+            "patternProperties": {f"^{_NAMES[group.name]}$": schema} | _MERGE_KEY,
             "additionalProperties": False,
         }
     return {"description": group.description, **schema}

@@ -1,6 +1,6 @@
 """Names of services and methods in a policy, and in messages about it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from .._policy.levels import Level
@@ -10,11 +10,6 @@ from .._policy.problems import nearest
 def names_commands(level: Level[Any]) -> bool:
     """Whether the name is a command's and not gRPC's. `isolation` under `defaults` says nothing of it."""
     return bool(getattr(level.settings, "isolation", None)) and not level.comes_from_defaults("isolation")
-
-
-def some_of(names: Sequence[str], most: int = 3) -> str:
-    shown = ", ".join(names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def suggest(name: str, known: Collection[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from .._policy.schema import Client, ClientSettings, PolicyFile, Server, ServerSettings
+from .._policy.schema import Client, ClientSettings, PolicyFile, Server, ServerSettings, Target
 from .keys import REQUIRED, UNSET, Group, Setting, keys_of
 
 REGENERATE = "resilience-grpc schema --markdown > docs/policy-reference.md"
@@ -14,16 +14,22 @@ _INTRODUCTION = f"""\
 
 <!-- Generated from resilience_grpc/_authoring/descriptions.py by: {REGENERATE} -->
 
-Every key of a policy file. [Policy file](policy.md) has the rules for levels, shared state and values.
-A mechanism takes its settings, `{{}}` for its defaults, or `off`, and is off until it is named.
+This page lists every key of a policy file. [Policy file](policy.md) explains how levels, targets and overlays
+combine, and how values are written. A mechanism such as `retry` is off until you name it, unless its
+description says otherwise. Give it its settings, `{{}}` for its defaults, or `off`.
 """
-_AT_ANY_LEVEL = "Under `{side}.defaults`, a service, or a method in a service's `methods`."
+_AT_ANY_LEVEL = "These keys go under `{side}.defaults`, a service, or a method in a service's `methods`."
 _PARTS: list[tuple[str, str, type[BaseModel]]] = [
-    ("File", "At the top of the file.", PolicyFile),
-    ("Client", "Directly under `client`.", Client),
-    ("Client settings", _AT_ANY_LEVEL.format(side="client"), ClientSettings),
-    ("Server", "Directly under `server`.", Server),
-    ("Server settings", _AT_ANY_LEVEL.format(side="server") + " Also under a route.", ServerSettings),
+    ("File", "These keys go at the top of the file.", PolicyFile),
+    ("Client", "These keys go directly under `client`.", Client),
+    ("Target", "These keys go under a name in `client.targets`.", Target),
+    (
+        "Client settings",
+        _AT_ANY_LEVEL.format(side="client") + " The same goes within a target.",
+        ClientSettings,
+    ),
+    ("Server", "These keys go directly under `server`.", Server),
+    ("Server settings", _AT_ANY_LEVEL.format(side="server") + " They also go under a route.", ServerSettings),
 ]
 _HAVE_A_PART = {model for _, _, model in _PARTS}
 
@@ -33,6 +39,7 @@ def policy_reference() -> str:
     for title, where, model in _PARTS:
         keys = keys_of(model)
         groups = [key for key in keys if isinstance(key, Group) and not _holds_levels(key)]
+        groups = [] if model is Target else groups  # Its `replicas` are the client's.
         blocks += [f"## {title}", where, _table([_row(key, "") for key in keys if key not in groups])]
         for group in groups:
             rows = list(_rows(group.nesting.model, f"{group.name}."))

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from grpc import StatusCode
 
 from .._mechanisms.backoff import full_jitter
-from .._policy.contradictions import place_to_report
+from .._policy.contradictions import Contradiction, locate
 from .._policy.levels import Level, place_in
 from .._policy.loader import Policy
-from .._policy.problems import KeyPath, Place
+from .._policy.problems import KeyPath, Place, quote
 from .._policy.schema import ClientSettings, Hedge, Limit, Retry, ServerSettings
 from .._policy.values import format_duration
 from .names import names_commands
@@ -33,6 +33,10 @@ _HARM_OF_ANSWERS = {
     "hedge": "another attempt would only get the same answer",
     "fallback": "the fallback would hide that answer from the caller",
 }
+_KEYED = ("circuit_breaker", "concurrency", "rate_limit")
+_NEW_FOR_EACH_REQUEST = frozenset(
+    {"b3", "grpc-trace-bin", "traceparent", "x-b3-traceid", "x-correlation-id", "x-request-id"}
+)
 _AVERAGE_CHANCE = 0.5
 _ROUNDING = 1e-9
 
@@ -48,9 +52,14 @@ def find_risks(policy: Policy, faulty: set[KeyPath]) -> Iterator[tuple[Place, st
         *((level, risk) for level in policy.client.levels() for risk in _client_risks(level)),
         *((level, risk) for level in policy.server.levels() for risk in _server_risks(level, policy)),
     ]
-    for level, (keys, message, at_origin) in found:
-        if place := place_to_report((at_origin and level.origin_of(keys[0])) or level, keys, faulty):
-            yield place, message
+    placed = (
+        ((at_origin and level.origin_of(keys[0])) or level, Contradiction(keys, message))
+        for level, (keys, message, at_origin) in found
+    )
+    yield from locate(placed, faulty)
+    for name, target in policy.targets.items():
+        if "*" in name or name != name.strip() or not name:
+            yield target.place, f"a target's name is matched exactly, and none is likely to be {quote(name)}"
     for keys, message, _ in _idle_bounds(policy.file.server.load_shedding, "server.load_shedding"):
         if place := place_in(policy.written, keys[0]):
             yield place, message
@@ -61,6 +70,8 @@ def _client_risks(level: Level[ClientSettings]) -> Iterator[_Risk]:
     yield from _repeat_risks(settings)
     yield from _breaker_risks(level)
     yield from _waiting_risks(settings)
+    yield from _fault_risks(settings)
+    yield from _tenant_risks(settings)
     yield from _idle_bounds(settings.concurrency, "concurrency")
     for name, harm in _HARM_OF_ANSWERS.items():
         if (mechanism := getattr(settings, name)) and (answers := mechanism.codes & _ANSWERS):
@@ -164,11 +175,51 @@ def _waiting_risks(settings: ClientSettings) -> Iterator[_Risk]:
         )
 
 
+def _fault_risks(settings: ClientSettings | ServerSettings) -> Iterator[_Risk]:
+    if settings.fault and settings.fault.share:
+        yield _Risk(
+            ("fault",),
+            "fault makes calls fail or wait on purpose, in any program that passes allow_faults=True; "
+            "remove it when the rehearsal is over",
+            at_origin=True,
+        )
+
+
+def _tenant_risks(settings: ClientSettings | ServerSettings) -> Iterator[_Risk]:
+    for name in _KEYED:
+        key = getattr(getattr(settings, name, None), "by", None)
+        if key in _NEW_FOR_EACH_REQUEST:
+            yield _Risk(
+                (f"{name}.by",),
+                f"{key} differs for each request, so each would get a {name} of its own; "
+                "use a key that names a tenant",
+            )
+        elif isinstance(settings, ClientSettings) and key in settings.ignore_metadata:
+            yield _Risk(
+                ("ignore_metadata", f"{name}.by"),
+                f"{name}.by tells tenants apart by {key}, and ignore_metadata lets them share responses",
+            )
+
+
+def _route_risks(settings: ServerSettings) -> Iterator[_Risk]:
+    needed, timeout = settings.min_time_remaining, settings.timeout
+    if needed and timeout and needed >= timeout:
+        yield _Risk(
+            ("min_time_remaining", "timeout"),
+            f"min_time_remaining ({format_duration(needed)}) is as long as this route's whole timeout "
+            f"({format_duration(timeout)})",
+        )
+
+
 def _server_risks(level: Level[ServerSettings], policy: Policy) -> Iterator[_Risk]:
     yield from _idle_bounds(level.settings.concurrency, "concurrency")
-    service, _, method = level.name.partition("/")
+    yield from _fault_risks(level.settings)
+    yield from _tenant_risks(level.settings)
+    _, service, method, route = level.subject
+    if route:
+        yield from _route_risks(level.settings)
     # A process's `defaults` on the two sides are about different services.
-    if level.parent and (needed := level.settings.min_time_remaining):
+    if service and (needed := level.settings.min_time_remaining):
         caller = policy.client.level_for(service, method)
         if caller.parent and (timeout := caller.settings.timeout) and needed >= timeout:
             yield _Risk(

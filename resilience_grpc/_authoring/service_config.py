@@ -13,14 +13,13 @@ import yaml
 from .._policy import values
 from .._policy.levels import RIVALS
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, read_file
-from .._policy.problems import quote
+from .._policy.problems import quote, some_of
 from .._policy.schema import RetryBudget
 from .._policy.yaml_reader import MAX_BYTES
 from .config_choices import find_config
 from .config_reader import Fields, Remarks, read_json
 from .kinds import show_ratio
 from .method_config import METHOD_KEYS, Settings, settings_of
-from .names import some_of
 
 # However full each entry is, the policy for this many names is within the loader's limit on values.
 MAX_NAMES = 10_000

@@ -40,10 +40,12 @@ class Sharers(NamedTuple):
 class ServicePlans:
     """The plans of one service on one side."""
 
-    def __init__(self, policy: Policy, side: str, service: str, methods: list[str]) -> None:
+    def __init__(
+        self, policy: Policy, side: str, service: str, methods: list[str], target: str | None
+    ) -> None:
         nobody = cast(Observer, None)  # No call is made, so there is nothing to observe.
         self._compiler = Compiler(policy, States(policy.file.client), Functions(), nobody, random.random)
-        self._side, self._service = side, service
+        self._side, self._service, self._target = side, service, target
         self._states = {
             method: dict(self._states_of(method)) for method in (*methods, ANY_METHOD, _ANOTHER_METHOD)
         }
@@ -84,5 +86,5 @@ class ServicePlans:
     def _plan(
         self, method: str, streaming: bool = False, is_command: bool = False
     ) -> ClientPlan | ServerPlan:
-        route = Route(f"/{self._service}/{method}", streaming, is_command=is_command)
+        route = Route(f"/{self._service}/{method}", streaming, self._target, is_command=is_command)
         return self._compiler.client(route) if self._side == "client" else self._compiler.server(route)

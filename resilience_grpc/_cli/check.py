@@ -2,15 +2,17 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from .._authoring.findings import check_file
+from .._authoring.findings import check_policy
 from .._authoring.protos import ProtoError, Services, read_services
 from .errors import FOUND_PROBLEMS, UserError
+from .overlays import add_overlay_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="a policy; one that ends in .proto is taken as --proto"
     )
+    add_overlay_option(parser)
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     protos = parser.add_argument_group("checking names and stub responses (each may be repeated)")
     for flags, metavar, kind, meaning in (
@@ -28,12 +30,17 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("name a policy file to check, as well as the protos")
     services = _services(arguments)
     counts: Counter[str] = Counter()
-    for file in policies:
-        for finding in check_file(file, services, set(arguments.assume)):
-            counts[finding.severity] += 1
-            print(finding)
+    # An overlay's own mistakes are met again with each policy that it goes over.
+    findings = dict.fromkeys(
+        finding
+        for file in policies
+        for finding in check_policy([file, *arguments.overlay], services, set(arguments.assume))
+    )
+    for finding in findings:
+        counts[finding.severity] += 1
+        print(finding)
     found = " and ".join(_counted(count, severity) for severity, count in sorted(counts.items()))
-    print(f"Checked {_counted(len(policies), 'file')}: {found or 'no problems'}.")
+    print(f"Checked {_counted(len({*policies, *arguments.overlay}), 'file')}: {found or 'no problems'}.")
     return FOUND_PROBLEMS if counts["error"] or (arguments.strict and counts["warning"]) else 0
 
 

@@ -1,8 +1,9 @@
 import argparse
 
-from .._authoring.explanation import UnclearName, explain_file, explain_method
+from .._authoring.explanation import UnclearName, explain_file, explain_name
 from .._policy.loader import load_file
 from .errors import UserError
+from .overlays import add_overlay_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,13 +12,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "method",
         metavar="METHOD",
         nargs="?",
-        help="package.Service/Method, a service, or a method's own name; without it, all that the file names",
+        help="package.Service/Method, a service, a method's own name, or an HTTP request such as "
+        "'GET /books/7'; without it, all that the file names",
     )
+    add_overlay_option(parser)
+    parser.add_argument("--target", metavar="NAME", help="show what the calls to this target get")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    policy = load_file(arguments.file)
-    lines = explain_file(policy) if arguments.method is None else explain_method(policy, arguments.method)
+    policy, name, target = load_file(arguments.file, arguments.overlay), arguments.method, arguments.target
+    lines = explain_file(policy, target) if name is None else explain_name(policy, name, target)
     try:
         for line in lines:
             print(line)

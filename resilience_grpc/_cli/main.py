@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib import metadata
 from typing import NamedTuple
 
 from .._policy.problems import PolicyError
@@ -75,7 +75,7 @@ def _run(argv: list[str]) -> int:
         description="Write, try and watch resilience policies for gRPC.",
         epilog=f"Exits with {FOUND_PROBLEMS} if a file has problems, and {CANNOT_RUN} if it cannot run.",
     )
-    parser.add_argument("--version", action="version", version=version("resilience-grpc"))
+    parser.add_argument("--version", action="version", version=_version())
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, command in _COMMANDS.items():
         subparser = subparsers.add_parser(
@@ -88,6 +88,13 @@ def _run(argv: list[str]) -> int:
             subparser.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
     return int(arguments.run(arguments))
+
+
+def _version() -> str:
+    try:
+        return metadata.version("resilience-grpc")
+    except metadata.PackageNotFoundError:
+        return "unknown, because this copy is not installed"
 
 
 def _cannot_run(message: str) -> int:

@@ -1,12 +1,14 @@
 """Settings that are valid one by one and cannot hold together."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from grpc import StatusCode
 
-from .levels import Level, S, Side
-from .problems import KeyPath, Place, Problems, quote
+from .layers import Layer, Subject
+from .levels import Level, S, Side, lookup, place_in
+from .problems import KeyPath, Place, Problems, quote, some_of
 from .schema import ClientSettings, Limit, Replicas, ServerSettings
 from .values import format_duration
 
@@ -121,7 +123,7 @@ def _needs_idempotent(settings: ClientSettings, key: str, because: str) -> Itera
 
 
 def _at_most(settings: ClientSettings, key: str, bound_key: str) -> Iterator[Contradiction]:
-    value, bound = _lookup(settings, key), _lookup(settings, bound_key)
+    value, bound = lookup(settings, key), lookup(settings, bound_key)
     if isinstance(value, float) and bound is not None and value > bound:
         yield Contradiction(
             (key, bound_key),
@@ -129,49 +131,51 @@ def _at_most(settings: ClientSettings, key: str, bound_key: str) -> Iterator[Con
         )
 
 
-def _lookup(settings: Any, key: str) -> Any:
-    for name in key.split("."):
-        settings = getattr(settings, name)
-    return settings
-
-
 def report_contradictions(
     side: Side[S], rules: Callable[[S], Iterator[Contradiction]], faulty: set[KeyPath], problems: Problems
 ) -> None:
     found = [(level, each) for level in side.levels() for each in rules(level.settings)]
-    for level, (keys, message) in (*found, *_disagreeing_sharers(side)):
-        if place := place_to_report(level, keys, faulty):
-            problems.add(place, message)
+    for place, message in locate([*found, *_disagreeing_sharers(side)], faulty):
+        problems.add(place, message)
 
 
-def place_to_report(level: Level[S], keys: tuple[str, ...], faulty: set[KeyPath]) -> Place | None:
-    # A level that only inherits the keys has no place for them, and its parent reports them.
-    place = next(filter(None, map(level.place_of, keys)), None)
-    return None if place is None or any(_is_faulty(level, key, faulty) for key in keys) else place
+def locate(
+    found: Iterable[tuple[Level[Any], Contradiction]], faulty: set[KeyPath]
+) -> Iterator[tuple[Place, str]]:
+    """Once for each place. If an entry is wrong only for some of the calls that it covers, they are named."""
+    affected: defaultdict[tuple[Layer, Place, str], list[Subject]] = defaultdict(list)
+    for level, (keys, message) in found:
+        # A level that only inherits the keys has no place for them, and its parent reports them.
+        places = ((layer, place_in(layer.written, key)) for layer in reversed(level.layers) for key in keys)
+        layer, place = next((each for each in places if each[1]), (None, None))
+        if layer and place and not any(_is_faulty(level, key, faulty) for key in keys):
+            affected[layer, place, message].append(level.subject)
+    for (layer, place, message), subjects in affected.items():
+        names = some_of([str(subject._replace(target=None)) for subject in subjects])
+        yield place, message if layer.subject in subjects else f"{message} (for {names})"
 
 
-def _is_faulty(level: Level[S] | None, key: str, faulty: set[KeyPath]) -> bool:
+def _is_faulty(level: Level[Any], key: str, faulty: set[KeyPath]) -> bool:
     """A value that was dropped as a mistake must not come back as a second, false one."""
     parts = key.split(".")
-    while level is not None:
-        if any((*level.path, *parts[:length]) in faulty for length in range(len(parts) + 1)):
-            return True
-        level = level.parent
-    return False
+    paths = (layer.path for each in level.lineage() for layer in each.layers)
+    return any((*path, *parts[:length]) in faulty for path in paths for length in range(len(parts) + 1))
 
 
 def _disagreeing_sharers(side: Side[S]) -> Iterator[tuple[Level[S], Contradiction]]:
     for mechanism in filter(type(side.defaults.settings).model_fields.__contains__, _SHAREABLE):
-        first_sharer = {
-            name: level for name, level in side.services.items() if level.shares_with_service(mechanism)
-        }
-        for (service, _), level in side.methods.items():
+        first_sharers: dict[Subject, Level[S]] = {}
+        for subject, level in side.named.items():
             if not level.shares_with_service(mechanism):
                 continue
-            other = first_sharer.setdefault(service, level)
-            if vars(getattr(level.settings, mechanism)) != vars(getattr(other.settings, mechanism)):
-                message = (
-                    f"{mechanism} is shared ('per: service') with {quote(other.path[-1])}, whose settings "
-                    "differ; make them equal, or add 'per: method' here"
-                )
-                yield level, Contradiction((mechanism,), message)
+            other = first_sharers.setdefault(subject._replace(method=""), level)
+            if vars(getattr(level.settings, mechanism)) == vars(getattr(other.settings, mechanism)):
+                continue
+            if level.subject.target != subject.target or not level.place_of(mechanism):
+                level, other = other, level  # It is the other one that this target changes.
+            name = other.subject.method or other.subject.service
+            message = (
+                f"{mechanism} is shared ('per: service') with {quote(name)}, whose settings "
+                "differ; make them equal, or add 'per: method' here"
+            )
+            yield level, Contradiction((mechanism,), message)

@@ -1,9 +1,12 @@
-"""Merges defaults, service and method into the settings that a method really gets."""
+"""Merges the entries that apply to a call into the settings that it really gets."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from .problems import KeyPath, Place
+from .layers import Layer, Layers, Stack, Subject
+from .problems import START_OF_FILE, KeyPath, Place, Problems
 from .schema import Section
 from .values import is_off
 from .yaml_reader import Mapping
@@ -11,46 +14,60 @@ from .yaml_reader import Mapping
 S = TypeVar("S", bound=Section)
 
 RIVALS = {"retry": "hedge", "hedge": "retry"}
+# Each is merged and checked as the file loads, so that no call can meet a contradiction later.
+MAX_COMBINATIONS = 100_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Level(Generic[S]):
-    """One level of the file, with what it inherits merged in."""
+    """The settings of the calls that one stack of entries applies to."""
 
-    path: KeyPath
+    subject: Subject
     parent: "Level[S] | None"
-    written: Mapping
-    merged: dict[str, Any]
+    layers: Stack  # Those that it adds to its parent's.
+    merged: Mapping
     settings: S
+    service: "Level[S] | None"  # Of a method: what the service's unnamed methods get.
 
-    @classmethod
-    def under(cls, parent: "Level[S] | None", path: KeyPath, written: Mapping, model: type[S]) -> "Level[S]":
-        inherited = dict(parent.merged) if parent else {}
-        own = {key: value for key, value in written.items() if key != "methods"}
-        for key, rival in RIVALS.items():
-            if key in own and not is_off(own[key]):
-                inherited.pop(rival, None)
-        merged = _merge(inherited, own)
-        return cls(path, parent, written, merged, model.model_validate(merged))
+    @property
+    def path(self) -> KeyPath:
+        """Of its topmost entry. It starts with the side."""
+        return self.layers[-1].path
 
     @property
     def name(self) -> str:
-        """`defaults`, `package.Service`, `package.Service/Method` or a route's pattern."""
-        return "/".join(map(str, self.path[2::2])) or "defaults"
+        return self.subject.name
+
+    def lineage(self) -> "Iterator[Level[S]]":
+        level: Level[S] | None = self
+        while level is not None:
+            yield level
+            level = level.parent
 
     def place_of(self, key: str) -> Place | None:
         """Where this level itself writes a dotted key."""
-        return place_in(self.written, key)
+        return next(filter(None, (place_in(layer.written, key) for layer in reversed(self.layers))), None)
 
     def origin_of(self, key: str) -> "Level[S] | None":
         """The nearest level that writes a dotted key."""
-        if self.place_of(key):
-            return self
-        return self.parent.origin_of(key) if self.parent else None
+        return next((level for level in self.lineage() if level.place_of(key)), None)
+
+    def writers_of(self, key: str) -> Iterator[Layer]:
+        """The entries that write a dotted key, starting with the one that wins."""
+        layers = (layer for level in self.lineage() for layer in reversed(level.layers))
+        return (layer for layer in layers if place_in(layer.written, key))
 
     def comes_from_defaults(self, key: str) -> bool:
-        origin = self.origin_of(key)
-        return origin is not None and origin.parent is None
+        writer = next(self.writers_of(key), None)
+        return writer is not None and writer.is_for_every_service
+
+    def limit_for_streams(self, key: str) -> float | None:
+        """A time limit meant for every call must not cut a watch that is meant to last, so it is skipped."""
+        for level in self.lineage():
+            seconds: float | None = lookup(level.settings, key)
+            if seconds is None or not level.comes_from_defaults(key):
+                return seconds
+        return None
 
     def shares_with_service(self, mechanism: str) -> bool:
         """Whether this level's methods use the service's one breaker, budget or limit.
@@ -61,10 +78,17 @@ class Level(Generic[S]):
         settings = getattr(self.settings, mechanism)
         if settings is None or settings.per == "method":
             return False
-        if self.parent is None or self.parent.parent is None or "per" in settings.model_fields_set:
+        if self.service is None or "per" in settings.model_fields_set:
             return True
-        shared = getattr(self.parent.settings, mechanism)
+        shared = getattr(self.service.settings, mechanism)
         return shared is not None and vars(settings) == vars(shared)
+
+
+def lookup(settings: Any, key: str) -> Any:
+    """The value of a dotted key, or None if its mechanism is off."""
+    for name in key.split("."):
+        settings = None if settings is None else getattr(settings, name)
+    return settings
 
 
 def place_in(mapping: Any, key: str) -> Place | None:
@@ -74,38 +98,59 @@ def place_in(mapping: Any, key: str) -> Place | None:
     return mapping.key_places[last] if isinstance(mapping, Mapping) and last in mapping else None
 
 
-def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(inherited)
+def merge(inherited: Mapping, own: Mapping) -> Mapping:
+    """The one rule for levels, targets and overlays. Each value keeps the place that gave it."""
+    merged = inherited.without(*(rival for key, rival in RIVALS.items() if not is_off(own.get(key, "off"))))
     for key, value in own.items():
         below = merged.get(key)
         # A stub response is data, and one method's fields would not fit another's message.
-        merges = isinstance(below, dict) and isinstance(value, dict) and key != "response"
-        merged[key] = _merge(merged[key], value) if merges else value
+        merges = isinstance(below, Mapping) and isinstance(value, Mapping) and key != "response"
+        merged.put(key, merge(merged[key], value) if merges else value, own.key_places[key], own.places[key])
     return merged
 
 
 class Side(Generic[S]):
     """All the levels under `client` or `server`."""
 
-    def __init__(self, name: str, data: Mapping, model: type[S]) -> None:
-        self.defaults = Level.under(None, (name, "defaults"), data.get("defaults", Mapping()), model)
-        self.services: dict[str, Level[S]] = {}
-        self.methods: dict[tuple[str, str], Level[S]] = {}
-        for service, written in data.get("services", {}).items():
-            level = self.services[service] = Level.under(
-                self.defaults, (name, "services", service), written, model
-            )
-            for method, own in written.get("methods", {}).items():
-                self.methods[service, method] = Level.under(
-                    level, (*level.path, "methods", method), own, model
-                )
-        self.routes = {
-            pattern: Level.under(self.defaults, (name, "routes", pattern), written, model)
-            for pattern, written in data.get("routes", {}).items()
+    def __init__(self, layers: Layers, model: type[S], problems: Problems) -> None:
+        self.layers, self._model = layers, model
+        stacks = {subject: layers.stack(subject) for subject in _subjects(layers, problems)}
+        self._by_stack: dict[Stack, Level[S]] = {}
+        for subject in sorted(stacks, key=lambda each: len(stacks[each])):
+            if stacks[subject] not in self._by_stack:
+                self._by_stack[stacks[subject]] = self._level(subject, stacks[subject])
+        self.named = {subject: self._by_stack[stack] for subject, stack in stacks.items()}
+        self.defaults = self.named[Subject()]
+        untargeted = [(each, level) for each, level in self.named.items() if each.target is None]
+        self.services = {
+            each.service: level for each, level in untargeted if each.service and not each.method
         }
+        self.methods = {(each.service, each.method): level for each, level in untargeted if each.method}
+        self.routes = {each.route: level for each, level in untargeted if each.route}
 
     def levels(self) -> list[Level[S]]:
-        return [self.defaults, *self.services.values(), *self.methods.values(), *self.routes.values()]
+        return list(self._by_stack.values())
 
     def level_for(self, service: str, method: str, target: str | None = None) -> Level[S]:
-        return self.methods.get((service, method)) or self.services.get(service) or self.defaults
+        return self._by_stack[self.layers.stack(Subject(target, service, method))]
+
+    def _level(self, subject: Subject, stack: Stack) -> Level[S]:
+        inherited = next((size for size in range(len(stack) - 1, 0, -1) if stack[:size] in self._by_stack), 0)
+        parent = self._by_stack.get(stack[:inherited])
+        merged = parent.merged if parent else Mapping()
+        for layer in stack[inherited:]:
+            merged = merge(merged, layer.written)
+        service = self.level_for(subject.service, "", subject.target) if subject.method else None
+        return Level(subject, parent, stack[inherited:], merged, self._model.model_validate(merged), service)
+
+
+def _subjects(layers: Layers, problems: Problems) -> list[Subject]:
+    most = MAX_COMBINATIONS + sum(1 for _ in layers)
+    subjects = list(islice(layers.subjects(), most + 1))
+    if len(subjects) > most:
+        raise problems.fatal(
+            START_OF_FILE,
+            f"targets and wildcards combine with the named services and methods in more than the limit of "
+            f"{MAX_COMBINATIONS:,} ways",
+        )
+    return subjects

@@ -1,9 +1,11 @@
-"""From a file or text to a `Policy`."""
+"""From a file or text, and any overlays, to a `Policy`."""
 
+import functools
 import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from .contradictions import (
     bounds_contradictions,
@@ -13,10 +15,12 @@ from .contradictions import (
     server_contradictions,
 )
 from .http_routes import RouteTable
-from .levels import Level, Side
-from .problems import START_OF_FILE, KeyPath, Problems, quote
+from .layers import Layers
+from .levels import Level, Side, merge, place_in
+from .problems import START_OF_FILE, KeyPath, Place, PolicyError, Problems, quote
 from .schema import ClientSettings, PolicyFile, Replicas, ServerSettings
 from .validation import Document
+from .values import is_off
 from .yaml_reader import MAX_BYTES, Mapping, read_yaml
 
 SIDES = ("client", "server")
@@ -26,18 +30,35 @@ _OTHER_KINDS = {
 }
 SERVICE_NAME = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")
 METHOD_NAME = re.compile(r"[A-Za-z0-9_-]+")
+WILDCARD = re.compile(r"([A-Za-z0-9_-][A-Za-z0-9_.-]{0,199})?\*")
+_LEVELS = ("defaults", "services", "routes", "targets")
+
+FilePath = str | os.PathLike[str]
+
+
+class Source(NamedTuple):
+    name: str
+    contents: str | bytes
+
+
+class Target(NamedTuple):
+    place: Place
+    replicas: Replicas
+    written_replicas: Mapping  # With what it inherits from `client.replicas`.
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    file: PolicyFile  # Without the services and routes, which `client` and `server` hold in merged form.
+    names: tuple[str, ...]  # Of the file and its overlays.
+    file: PolicyFile  # Without the levels, which `client` and `server` hold in merged form.
+    written: Mapping  # What `file` was made from.
     client: Side[ClientSettings]
     server: Side[ServerSettings]
-    written: Mapping
+    targets: dict[str, Target]
     route_table: RouteTable
 
     def replicas_for(self, target: str | None) -> Replicas:
-        return self.file.client.replicas
+        return self.targets[target].replicas if target in self.targets else self.file.client.replicas
 
     def route_for(self, http_method: str, path: str) -> str | None:
         """The most specific pattern under `server.routes` that matches, as it is written there."""
@@ -48,11 +69,15 @@ class Policy:
         return self.server.routes.get(pattern or "", self.server.defaults)
 
 
-def load_file(path: str | os.PathLike[str]) -> Policy:
-    return load_text(read_file(path), os.fspath(path))
+def load_file(path: FilePath, overlays: Iterable[FilePath] = ()) -> Policy:
+    return load_sources(read_files([path, *overlays]))
 
 
-def read_file(path: str | os.PathLike[str]) -> bytes:
+def read_files(paths: Iterable[FilePath]) -> list[Source]:
+    return [Source(os.fspath(path), read_file(path)) for path in paths]
+
+
+def read_file(path: FilePath) -> bytes:
     name = os.fspath(path)
     try:
         with open(name, "rb") as file:
@@ -62,73 +87,130 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
 
 
 def load_text(source: str | bytes, name: str = "<policy>") -> Policy:
-    problems = Problems(name)
-    policy, _ = load_sound_part(source, problems)
+    return load_sources([Source(name, source)])
+
+
+def load_sources(sources: Sequence[Source]) -> Policy:
+    """The first is the policy, and the rest are its overlays."""
+    problems = Problems(*(source.name for source in sources))
+    policy, _ = load_sound_part(sources, problems)
     problems.raise_if_any()
     return policy
 
 
-def load_sound_part(source: str | bytes, problems: Problems) -> tuple[Policy, set[KeyPath]]:
-    """The policy less its mistakes, and the paths of those. Raises only if nothing can be read."""
-    root = read_yaml(source, problems)
+def load_sound_part(sources: Sequence[Source], problems: Problems) -> tuple[Policy, set[KeyPath]]:
+    """The policy less its mistakes, and the paths of those. Raises only if a file cannot be read at all."""
+    documents = _documents(sources, problems)
+    files = [document.data for document in documents]
+    faulty = {path for document in documents for path in document.faulty}
+    if "version" not in files[0] and ("version",) not in documents[0].faulty:
+        problems.add(START_OF_FILE, "'version: 1' is missing")
+    for data in files:
+        _drop_impossible_names(data, problems)
+
+    client = Side(Layers("client", files), ClientSettings, problems)
+    server = Side(Layers("server", files), ServerSettings, problems)
+    report_contradictions(client, client_contradictions, faulty, problems)
+    report_contradictions(server, server_contradictions, faulty, problems)
+    for layer in client.layers:
+        if layer.subject.method and not is_off(layer.written.get("health_check", "off")):
+            place = layer.written.key_places["health_check"]
+            problems.add(place, "health_check asks about a whole service; move it to the service")
+
+    written = functools.reduce(merge, map(_without_levels, files))
+    file = PolicyFile.model_validate(written)
+    if (shedding := file.server.load_shedding) is not None:
+        for contradiction in bounds_contradictions(shedding, "load_shedding"):
+            problems.add(written["server"].key_places["load_shedding"], contradiction.message)
+    replicas = written.get("client", {}).get("replicas", Mapping())
+    targets = _targets(files, replicas)
+    _report_replicas(file.client.replicas, replicas, problems)
+    for target in targets.values():
+        _report_replicas(target.replicas, target.written_replicas, problems)
+    names = tuple(source.name for source in sources)
+    return Policy(names, file, written, client, server, targets, _route_table(server, problems)), faulty
+
+
+def _documents(sources: Sequence[Source], problems: Problems) -> list[Document]:
+    documents, errors = [], []
+    for name, contents in sources:
+        try:
+            documents.append(_document(contents, problems.about(name)))
+        except PolicyError as error:
+            errors.append(error)  # The other files may have mistakes too.
+    if errors:
+        raise PolicyError(dict.fromkeys([*problems.found(), *errors[-1].problems]))
+    return documents
+
+
+def _document(contents: str | bytes, problems: Problems) -> Document:
+    root = read_yaml(contents, problems)
     if root is None:
         raise problems.fatal(START_OF_FILE, "the file is empty; the shortest policy is 'version: 1'")
     if not isinstance(root, Mapping):
         raise problems.fatal(START_OF_FILE, f"expected keys such as 'version: 1', not {quote(root)}")
-
     for key, advice in _OTHER_KINDS.items():
         if key in root and not root.keys() & set(SIDES):
             raise problems.fatal(START_OF_FILE, advice)
-
-    document = Document(root, PolicyFile, problems)
-    data = document.data
-    if "version" not in data and ("version",) not in document.faulty:
-        problems.add(START_OF_FILE, "'version: 1' is missing")
-    client = Side("client", data.get("client", Mapping()), ClientSettings)
-    server = Side("server", data.get("server", Mapping()), ServerSettings)
-    report_contradictions(client, client_contradictions, document.faulty, problems)
-    report_contradictions(server, server_contradictions, document.faulty, problems)
-    for side in SIDES:
-        _report_impossible_names(data.get(side, {}).get("services", Mapping()), problems)
-    for level in client.methods.values():
-        if level.settings.health_check and (place := level.place_of("health_check")):
-            problems.add(place, "health_check asks about a whole service; move it to the service")
-    file = PolicyFile.model_validate(data | {side: _without_services(data.get(side, {})) for side in SIDES})
-    if (shedding := file.server.load_shedding) is not None:
-        for contradiction in bounds_contradictions(shedding, "load_shedding"):
-            problems.add(data["server"].key_places["load_shedding"], contradiction.message)
-    for contradiction in replicas_contradictions(file.client.replicas):
-        problems.add(data["client"].key_places["replicas"], contradiction.message)
-    routes = _route_table(data.get("server", {}).get("routes", Mapping()), problems)
-    return Policy(file, client, server, data, routes), document.faulty
+    return Document(root, PolicyFile, problems)
 
 
-def _route_table(routes: Mapping, problems: Problems) -> RouteTable:
+def _without_levels(data: Mapping) -> Mapping:
+    rest = data.without()
+    rest.update({side: data[side].without(*_LEVELS) for side in SIDES if side in data})
+    return rest
+
+
+def _targets(files: list[Mapping], shared: Mapping) -> dict[str, Target]:
+    targets: dict[str, Target] = {}
+    for data in files:
+        entries = data.get("client", {}).get("targets", Mapping())
+        for name, entry in entries.items():
+            inherited = targets[name].written_replicas if name in targets else shared
+            written = merge(inherited, entry.get("replicas", Mapping()))
+            targets[name] = Target(entries.key_places[name], Replicas.model_validate(written), written)
+    return targets
+
+
+def _report_replicas(replicas: Replicas, written: Mapping, problems: Problems) -> None:
+    for keys, message in replicas_contradictions(replicas):
+        problems.add(next(filter(None, (place_in(written, key) for key in keys))), message)
+
+
+def _route_table(server: Side[ServerSettings], problems: Problems) -> RouteTable:
     table = RouteTable()
-    for pattern in routes:
+    for pattern, level in server.routes.items():
         try:
             table.add(pattern)
         except ValueError as error:
-            problems.add(routes.key_places[pattern], str(error))
+            problems.add(level.layers[-1].place, str(error))
     return table
 
 
-def _without_services(side: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in side.items() if key not in ("services", "routes")}
-
-
-def _report_impossible_names(services: Mapping, problems: Problems) -> None:
+def _drop_impossible_names(data: Mapping, problems: Problems) -> None:
     """A name that no call can have would silently match nothing."""
-    for service, written in services.items():
-        if not SERVICE_NAME.fullmatch(service):
-            problems.add(
-                services.key_places[service],
-                f"{quote(service)} is not a service name such as 'package.Service'; methods go under "
-                "'methods', and settings for every service under 'defaults'",
-            )
-        methods = written.get("methods", Mapping())
-        for method in methods:
-            if not METHOD_NAME.fullmatch(method):
-                problems.add(
-                    methods.key_places[method], f"{quote(method)} is not a method name such as 'GetBook'"
-                )
+    sections = [data[side] for side in SIDES if side in data]
+    sections += data.get("client", {}).get("targets", {}).values()
+    for section in sections:
+        services = section.get("services", Mapping())
+        for service, written in list(services.items()):
+            if not (SERVICE_NAME.fullmatch(service) or WILDCARD.fullmatch(service)):
+                problems.add(services.key_places[service], _not_a_service(service))
+                del services[service]
+            methods = written.get("methods", Mapping())
+            for method in [each for each in methods if not METHOD_NAME.fullmatch(each)]:
+                message = f"{quote(method)} is not a method name such as 'GetBook'"
+                problems.add(methods.key_places[method], message)
+                del methods[method]
+        routes = section.get("routes", Mapping())
+        if routes.pop("", None) is not None:
+            problems.add(routes.key_places[""], "'' is not a route such as '/books/*'")
+
+
+def _not_a_service(name: str) -> str:
+    if "*" in name and "/" not in name:
+        return f"{quote(name)} is not a wildcard such as 'package.*', which has one * at its end"
+    return (
+        f"{quote(name)} is not a service name such as 'package.Service'; methods go under "
+        "'methods', and settings for every service under 'defaults'"
+    )

@@ -1,8 +1,9 @@
 """Mistakes in a file, and the one error that reports them all."""
 
+import copy
 import difflib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 KeyPath = tuple[str | int, ...]
@@ -15,6 +16,7 @@ _MAX_COMPARED_CHARACTERS = 120
 class Place(NamedTuple):
     line: int
     column: int
+    file: str = ""  # Empty for the file that is being read.
 
 
 START_OF_FILE = Place(1, 1)
@@ -31,7 +33,7 @@ class Problem(NamedTuple):
 
 
 class PolicyError(ValueError):
-    """A policy cannot be used. `problems` holds every mistake found, in the order of the file."""
+    """A policy cannot be used. `problems` holds every mistake found, in the order of the files."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
@@ -42,21 +44,34 @@ class PolicyError(ValueError):
 
 
 class Problems:
-    """Collects the mistakes of one file."""
+    """Collects the mistakes of one file and its overlays."""
 
-    def __init__(self, file: str) -> None:
-        self._file = file
+    def __init__(self, file: str, *overlays: str) -> None:
+        self.file = file
+        self._files = [file, *overlays]
         # A set, because a mistake under an anchor is met again at each alias.
         self._found: set[Problem] = set()
 
+    def about(self, file: str) -> "Problems":
+        """The same collection, for the reading of one of its files."""
+        view = copy.copy(self)
+        view.file = file
+        return view
+
+    def at(self, place: Place, message: str) -> Problem:
+        return Problem(place.file or self.file, place.line, place.column, message)
+
     def add(self, place: Place, message: str) -> None:
-        self._found.add(Problem(self._file, *place, message))
+        self._found.add(self.at(place, message))
         if len(self._found) > MAX_PROBLEMS:
-            last = Problem(self._file, *place, f"stopped at the limit of {MAX_PROBLEMS:,} mistakes")
+            last = self.at(place, f"stopped at the limit of {MAX_PROBLEMS:,} mistakes")
             raise PolicyError([*self.found(), last])
 
+    def order(self, problem: Problem) -> tuple[int, Problem]:
+        return self._files.index(problem.file), problem
+
     def found(self) -> list[Problem]:
-        return sorted(self._found)
+        return sorted(self._found, key=self.order)
 
     def fatal(self, place: Place, message: str) -> PolicyError:
         """The error for a mistake that makes the rest of the file unreadable."""
@@ -83,6 +98,11 @@ def quote(value: object) -> str:
 def printable(text: str) -> str:
     """For a user's text that is shown whole: it stays on one line and cannot drive a terminal."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def nearest(word: str, valid: Iterable[str]) -> str | None:

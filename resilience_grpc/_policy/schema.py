@@ -257,6 +257,12 @@ class ServerService(ServerSettings):
     methods: dict[str, ServerSettings] = {}
 
 
+class Target(Section):
+    defaults: ClientSettings = ClientSettings.model_construct()
+    services: dict[str, ClientService] = {}
+    replicas: Replicas = Replicas.model_construct()
+
+
 class Client(Section):
     mode: Mode = None
     defaults: ClientSettings = ClientSettings.model_construct()
@@ -264,6 +270,7 @@ class Client(Section):
     replay_memory: Size = 64 * 1024 * 1024
     cache: Cache = Cache.model_construct()
     replicas: Replicas = Replicas.model_construct()
+    targets: dict[str, Target] = {}
 
 
 class Server(Section):

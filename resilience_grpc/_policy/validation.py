@@ -10,7 +10,12 @@ from .problems import START_OF_FILE, KeyPath, Place, Problems, nearest, quote, s
 from .values import is_on
 from .yaml_reader import Mapping, Sequence, duplicate_key
 
-_EXPECTED = {"dict_type": "a mapping", "model_type": "a mapping", "frozen_set_type": "a list"}
+_EXPECTED = {
+    "dict_type": "a mapping",
+    "model_type": "a mapping",
+    "frozen_set_type": "a list",
+    "tuple_type": "a list",
+}
 
 
 class Nesting(NamedTuple):

@@ -269,7 +269,7 @@ def unless_off(parse: Callable[[object], Any], value: object) -> Any:
     return None if is_off(value) else parse(value)
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> object:
     # Every method that inherits a list reads it again.
     if isinstance(value, list) and len(value) > MAX_LIST_ITEMS:
         raise ValueError(f"the list is longer than the limit of {MAX_LIST_ITEMS} items")
@@ -285,5 +285,5 @@ Count = Annotated[int, PlainValidator(whole_number(1, 1_000_000))]
 CountOrOff = Annotated[int | None, or_off(whole_number(1, 1_000_000))]
 Switch = Annotated[bool, PlainValidator(switch)]
 OptionalSwitch = Annotated[bool | None, PlainValidator(switch)]
-MetadataKeys = Annotated[frozenset[Annotated[str, PlainValidator(metadata_key)]], BeforeValidator(_as_list)]
-Codes = Annotated[frozenset[Annotated[StatusCode, PlainValidator(error_code)]], BeforeValidator(_as_list)]
+MetadataKeys = Annotated[frozenset[Annotated[str, PlainValidator(metadata_key)]], BeforeValidator(as_list)]
+Codes = Annotated[frozenset[Annotated[StatusCode, PlainValidator(error_code)]], BeforeValidator(as_list)]

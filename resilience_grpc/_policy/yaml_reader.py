@@ -45,6 +45,15 @@ class Mapping(dict[str, Any]):
         self.key_places[key] = key_place
         self.places[key] = place
 
+    def without(self, *keys: str) -> "Mapping":
+        """A shallow copy."""
+        rest = Mapping()
+        rest.update(self)
+        rest.key_places, rest.places = self.key_places.copy(), self.places.copy()
+        for key in keys:
+            rest.pop(key, None)
+        return rest
+
 
 class Sequence(list[Any]):
     __slots__ = ("places",)
@@ -66,7 +75,7 @@ def read_yaml(source: str | bytes, problems: Problems) -> Any:
         hint = next((hint for sign, hint in _SYNTAX_HINTS.items() if sign in cause), "")
         if (pasted := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
             hint += f"; line {_place_of_byte(data, pasted).line} has a no-break space in it"
-        raise problems.fatal(_place(error.problem_mark), f"invalid YAML: {cause}{hint}") from None
+        raise problems.fatal(_place(error.problem_mark, problems), f"invalid YAML: {cause}{hint}") from None
     except yaml.reader.ReaderError as error:
         place = _place_of_byte(data, error.position)
         raise problems.fatal(place, f"unreadable text ({error.reason}); save the file as UTF-8") from None
@@ -76,8 +85,8 @@ def _place_of_byte(data: bytes, offset: int) -> Place:
     return Place(data.count(b"\n", 0, offset) + 1, offset - data.rfind(b"\n", 0, offset))
 
 
-def _place(mark: Any) -> Place:
-    return Place(mark.line + 1, mark.column + 1)
+def _place(mark: Any, problems: Problems) -> Place:
+    return Place(mark.line + 1, mark.column + 1, problems.file)
 
 
 class _Reader:
@@ -97,11 +106,13 @@ class _Reader:
                 if found is None:
                     found = value
                 elif value is not None:
-                    self._problems.add(_place(event.start_mark), "a second YAML document; a file holds one")
+                    self._problems.add(
+                        _place(event.start_mark, self._problems), "a second YAML document; a file holds one"
+                    )
         return found
 
     def _value(self, event: Any, depth: int) -> Any:
-        place = _place(event.start_mark)
+        place = _place(event.start_mark, self._problems)
         if depth > MAX_DEPTH:
             raise self._problems.fatal(place, f"nested deeper than the limit of {MAX_DEPTH} levels")
         if isinstance(event, yaml.AliasEvent):
@@ -136,16 +147,16 @@ class _Reader:
         items = Sequence()
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             items.append(self._value(event, depth + 1))
-            items.places.append(_place(event.start_mark))
+            items.places.append(_place(event.start_mark, self._problems))
         return items
 
     def _mapping(self, depth: int) -> Mapping:
         mapping = Mapping()
         merged: list[Mapping] = []
         while not isinstance(key_event := next(self._events), yaml.MappingEndEvent):
-            key, key_place = self._value(key_event, depth + 1), _place(key_event.start_mark)
+            key, key_place = self._value(key_event, depth + 1), _place(key_event.start_mark, self._problems)
             event = next(self._events)
-            value, place = self._value(event, depth + 1), _place(event.start_mark)
+            value, place = self._value(event, depth + 1), _place(event.start_mark, self._problems)
             if not isinstance(key, str):
                 self._problems.add(key_place, f"a key must be text, not {quote(key)}")
             elif isinstance(key, Plain) and key[0].isspace():

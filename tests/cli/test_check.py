@@ -213,3 +213,49 @@ print([main(command) for command in [*commands, ["check", policy, "a.proto"]]], 
     (config := tmp_path / "config.json").write_text("{}")
     result = subprocess.run([sys.executable, "-c", script, config], cwd=ROOT, capture_output=True, text=True)
     assert "'tools' extra" in result.stderr and result.stderr.endswith("[0, 0, 0, 0, 2]\n")
+
+
+def test_overlays_are_checked_with_the_policy_that_they_go_over(run_in_folder):
+    files = {
+        "base.yaml": RISKY,
+        "safe.yaml": "client: {defaults: {idempotent: true}}",
+        "bad.yaml": "\nclient: {defaults: {timeout: 1s, retry: {attempt_timeout: 2s, max_attempts: 1}}}",
+    }
+    assert run_in_folder("check --strict base.yaml --overlay safe.yaml", files).status == 0
+    status, out, _ = run_in_folder("check base.yaml --overlay safe.yaml --overlay bad.yaml")
+    assert status == 1 and out.startswith("bad.yaml:2:42: error: retry.attempt_timeout (2s) is longer")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("client: {defaults: {fault: {code: 14}}, services: {a.B: {fault: {share: 1%}}}}", "allow_faults"),
+        ("client: {targets: {eu: {defaults: {fault: {delay: 1s}}}}}", "allow_faults"),
+        ("server: {routes: {/a: {fault: {delay: 1s}}}}", "allow_faults"),
+        ("server: {routes: {/a: {timeout: 1s, min_time_remaining: 1s}}}", "route's whole timeout"),
+        ("server: {defaults: {rate_limit: {per_second: 1, by: X-Request-Id}}}", "differs for each request"),
+        ("client: {defaults: {concurrency: {limit: 1, by: who}, ignore_metadata: who}}", "share responses"),
+        ("client: {targets: {'orders*': {}}}", "matched exactly"),
+    ],
+)
+def test_faults_routes_tenants_and_targets_have_warnings(findings, text, cause):
+    found = findings(text)
+    assert found and all(": warning: " in each and cause in each for each in found)
+
+
+@pytest.mark.parametrize(
+    ("section", "cause"),
+    [
+        ("services: {acme.*: {methods: {Clear: {}}}, grpc.*: {}, legacy.*: {}}", None),
+        ("services: {akme.*: {}}", "no service in the protos matches 'akme.*'"),
+        ("services: {acme.*: {methods: {Claer: {}}}}", "did you mean 'Clear'?"),
+        ("targets: {eu: {services: {Store: {}}}}", "did you mean 'acme.shop.v1.Store'?"),
+        (
+            "targets: {eu: {defaults: {fallback: {response: {count: 1}}}}}",
+            "does not fit acme.shop.v1.Store/Clear",
+        ),
+    ],
+)
+def test_wildcards_and_targets_are_checked_against_protos(findings, section, cause):
+    found = findings(f"client: {{{section}}}", "--descriptor-set shop.pb --assume legacy.Ledger")
+    assert [cause in each for each in found] == ([True] if cause else [])

@@ -120,3 +120,48 @@ def test_the_mode_shown_is_the_one_that_the_compiler_uses():
         }
         is_observed = Reason.CIRCUIT_OPEN in registry.client_plan(Route("/a.B/C", False)).observed
         assert shown["circuit_breaker.mode"] == ("observe" if is_observed else "enforce"), modes
+
+
+DEPLOYMENT = {
+    "base.yaml": """version: 1
+client:
+  defaults: {timeout: 1s}
+  services:
+    a.*: {detached: true, circuit_breaker: {by: x-tenant}}
+  targets:
+    orders:443: {defaults: {timeout: 4s}, replicas: {slow_start: 1s}}
+server:
+  routes: {"GET /books/*": {timeout: 500ms}}
+""",
+    "prod.yaml": "client:\n  defaults: {timeout: 2s}\n  replicas: {balance: round_robin}",
+}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "line"),
+    [
+        ("a.B/C", "timeout | 2s | prod.yaml:2 | not for streams"),
+        ("a.B/C", "detached | true | base.yaml:5"),
+        ("a.B/C", "state of circuit_breaker: this method's own; separate for each value of x-tenant"),
+        ("a.B/C", "Use --target to see what it gets at these targets: orders:443."),
+        ("a.*", "client: a.*"),
+        ("a.B/C --target orders:443", "timeout | 4s | base.yaml:7 | not for streams"),
+        ("a.B/C --target orders:443", "replicas.slow_start | 1s | base.yaml:7"),
+        ("a.B/C --target orders:443", "replicas.balance | round_robin | prod.yaml:3"),
+        (
+            "a.B/C --target orders",
+            "The file does not name the target 'orders', so nothing changes for it; "
+            "did you mean 'orders:443'?",
+        ),
+        ("--target orders:443", "client: a.* at target orders:443"),
+        ("/books/7", "timeout | 500ms | base.yaml:9"),
+        ("/films/7", "No route matches GET /films/7, so it gets the server's defaults."),
+        ("/a.B/C", "client: a.B/C"),
+        ("", "client: defaults at target orders:443"),
+        ("", "client: the replicas of target orders:443"),
+        ("", "server: GET /books/*"),
+    ],
+)
+def test_wildcards_targets_routes_and_overlays_are_explained(run_in_folder, arguments, line):
+    status, out, _ = run_in_folder(f"explain base.yaml {arguments} --overlay prod.yaml", DEPLOYMENT)
+    assert status == 0 and line in [re.sub(r"  +", " | ", each.strip()) for each in out.splitlines()]

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -41,3 +42,11 @@ def test_a_closed_output_gets_a_message(run_in_folder, monkeypatch):
 def test_a_path_that_the_system_refuses_gets_a_message(run_in_folder):
     result = run_in_folder(f"check p.yaml --proto {'x' * 300}", {"p.yaml": "version: 1"})
     assert result.status == 2 and "x" * 300 in result.err
+
+
+def test_a_copy_that_is_not_installed_runs(run_in_folder, monkeypatch, capsys):
+    monkeypatch.setattr(importlib.metadata.Distribution, "discover", lambda **context: iter(()))
+    assert run_in_folder("check p.yaml", {"p.yaml": "version: 1"}).status == 0
+    with pytest.raises(SystemExit, match="0"):
+        run_in_folder("--version")
+    assert "not installed" in capsys.readouterr().out

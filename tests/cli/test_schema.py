@@ -71,6 +71,8 @@ def test_every_policy_in_the_project_is_accepted():
         "version: 1\nserver:\nclient: {services: {a.Lamp: {methods: {On: , 3D: {}}}, a.Empty: }}",
         "version: 1\nserver: {deadline_margin: 0, load_shedding: yes, defaults: {priority: Critical}}",
         "version: 1\nserver: {deadline_margin: 10 ms}",
+        "version: 1\nserver: {services: {a.*: {}, '*': {}}}",
+        "version: 1\nclient: {targets: {'dns:///a:1': {services: {a.*: }, replicas: {eject: off}}, 443: }}",
     ],
 )
 def test_what_the_loader_accepts_the_schema_accepts(text):
@@ -93,6 +95,8 @@ def test_what_the_loader_accepts_the_schema_accepts(text):
         (in_defaults("methods: {}"), "methods"),
         ("version: 1\nclient: {services: {a.B/C: {}}}", "a.B/C"),
         ("version: 1\nserver: {services: {a.B: {methods: {C: {retry: {}}}}}}", "retry"),
+        ("version: 1\nclient: {services: {a.*.B: {}}}", "a.*.B"),
+        ("version: 1\nclient: {targets: {eu: {timeout: 1s}}}", "timeout"),
         ("client: {}", "client"),
     ],
 )

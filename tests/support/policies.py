@@ -1,9 +1,19 @@
 """The policy loader, its schema and its limits."""
 
 from resilience_grpc._policy import values
-from resilience_grpc._policy.loader import load_file, load_text
+from resilience_grpc._policy.loader import Source, load_file, load_sources, load_text
 from resilience_grpc._policy.schema import ClientSettings, PolicyFile
 from resilience_grpc._policy.validation import fields_of
 from resilience_grpc._policy.yaml_reader import MAX_BYTES
 
-__all__ = ["MAX_BYTES", "ClientSettings", "PolicyFile", "fields_of", "load_file", "load_text", "values"]
+__all__ = [
+    "MAX_BYTES",
+    "ClientSettings",
+    "PolicyFile",
+    "Source",
+    "fields_of",
+    "load_file",
+    "load_sources",
+    "load_text",
+    "values",
+]
