@@ -320,7 +320,5 @@ def _keys_of(*tables: Tenants[Any] | None) -> tuple[str, ...]:
 
 
 def _time_limit(level: Level[Any], may_last: bool, key: str, seconds: float | None) -> float:
-    # A limit meant for every call must not cut a watch that is meant to last.
-    if seconds is None or (may_last and level.comes_from_defaults(key)):
-        return math.inf
-    return seconds
+    limit = level.limit_for_streams(key) if may_last else seconds
+    return math.inf if limit is None else limit
