@@ -6,7 +6,7 @@ import os
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar, overload
 
@@ -25,7 +25,7 @@ from ._client.sync.interceptors import SyncInterceptor
 from ._command.decorator import command
 from ._core.plans.registry import Registry
 from ._core.plans.routes import Route
-from ._policy.loader import Policy, load_text, read_file
+from ._policy.loader import Policy, load_sources, load_text, read_files
 from ._runtime import clock
 from ._runtime.forks import after_fork
 from ._runtime.scope import PriorityName, priority_named
@@ -78,6 +78,7 @@ class Resilience:
         cls,
         path: str | os.PathLike[str],
         *,
+        overlays: Iterable[str | os.PathLike[str]] = (),
         watch: bool = False,
         allow_faults: bool = False,
         tracer_provider: TracerProvider | None = None,
@@ -85,13 +86,16 @@ class Resilience:
     ) -> Self:
         """Loads a policy file, or raises `PolicyError`. Telemetry goes to the global providers by default.
 
-        With `watch`, later changes are applied too. One that cannot be loaded is logged and left out.
+        The settings in `overlays` go over the file's, and later files win. With `watch`, changes to any of
+        the files are applied too. A change that cannot be loaded is logged and left out.
         A policy's `fault` acts only with `allow_faults`.
         """
-        contents = read_file(path)
-        resilience = cls(load_text(contents, os.fspath(path)), tracer_provider, meter_provider, allow_faults)
+        if isinstance(overlays, str | bytes | os.PathLike):
+            raise TypeError('overlays takes a list of files, as in overlays=["prod.yaml"]')
+        sources = read_files([path, *overlays])
+        resilience = cls(load_sources(sources), tracer_provider, meter_provider, allow_faults)
         if watch:
-            watcher = Watcher(path, contents, resilience._registry, resilience._threads)
+            watcher = Watcher(sources, resilience._registry, resilience._threads)
             watcher.start()
             after_fork(resilience._registry, watcher.start)
         return resilience
@@ -276,6 +280,15 @@ class Resilience:
         If it has parameters named `metadata`, `credentials` or `target`, it is given those of its callers.
         """
         return _registrar(self._registry.functions.batchers, name)
+
+    def verify(self) -> None:
+        """Raises `PolicyError` if the policy names an unregistered function, or has a stub that does not fit.
+
+        Call it at start-up, once the functions are registered and the generated modules are imported.
+        """
+        from ._authoring.verification import verify  # Here, so that other programs do not load it.
+
+        verify(self._registry.policy, self._registry.functions)
 
     def command(
         self, name: str, *, target: str | None = None, business_errors: tuple[type[Exception], ...] = ()

@@ -1,4 +1,4 @@
-"""Reloads a policy file when its bytes change.
+"""Reloads a policy when the bytes of its file or of an overlay change.
 
 Polling the bytes sees every way of replacing a file, where a watch on it misses all but the first of a
 Kubernetes ConfigMap's symlink swaps.
@@ -7,9 +7,10 @@ Kubernetes ConfigMap's symlink swaps.
 import logging
 import os
 import weakref
+from collections.abc import Sequence
 
 from .._core.plans.registry import Registry
-from .._policy.loader import load_text, read_file
+from .._policy.loader import Source, load_sources, read_files
 from .._policy.problems import PolicyError
 from .threads import Threads
 
@@ -19,16 +20,15 @@ _log = logging.getLogger("resilience_grpc")
 
 
 class Watcher:
-    def __init__(
-        self, path: str | os.PathLike[str], contents: bytes, registry: Registry, threads: Threads
-    ) -> None:
+    def __init__(self, sources: Sequence[Source], registry: Registry, threads: Threads) -> None:
         # Not resolved, because it is the links that change.
-        self._path = os.path.abspath(path)
+        loaded = [source._replace(name=os.path.abspath(source.name)) for source in sources]
+        self._paths = [source.name for source in loaded]
         self._registry = weakref.ref(registry)
         self._threads = threads
-        # The file's bytes, or why there are none.
-        self._handled: bytes | str = contents
-        self._last_read: bytes | str = contents
+        # The files' bytes, or why one has none.
+        self._handled: list[Source] | str = loaded
+        self._last_read: list[Source] | str = loaded
 
     def start(self) -> None:
         self._threads.reloads.call_later(POLL_SECONDS, self._poll)
@@ -44,20 +44,20 @@ class Watcher:
             self._handled = previous
             self._apply(previous, registry)
 
-    def _read(self) -> bytes | str:
+    def _read(self) -> list[Source] | str:
         try:
-            return read_file(self._path)
+            return read_files(self._paths)
         except PolicyError as error:
             return str(error)
 
-    def _apply(self, contents: bytes | str, registry: Registry) -> None:
-        if isinstance(contents, bytes):
+    def _apply(self, contents: list[Source] | str, registry: Registry) -> None:
+        if isinstance(contents, list):
             try:
-                registry.reload(load_text(contents, self._path))
+                registry.reload(load_sources(contents))
             except PolicyError as error:
                 contents = str(error)
             else:
-                _log.info("Reloaded the policy from %r", self._path)
+                _log.info("Reloaded the policy from %s", ", ".join(map(repr, self._paths)))
                 return
         registry.reload_failed(contents)
         _log.error("The policy was not reloaded, and the last good one stays in use:\n%s", contents)

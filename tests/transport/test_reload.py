@@ -97,6 +97,20 @@ def test_a_bad_file_keeps_the_last_good_policy_and_is_reported_once(watched, cap
     assert [cause in record.getMessage() for record in caplog.records] == [True]
 
 
+def test_the_file_and_each_overlay_are_watched(tmp_path):
+    base, prod = tmp_path / "base.yaml", tmp_path / "prod.yaml"
+    base.write_text(policy_with("timeout: 1m"))
+    prod.write_text(policy_with("timeout: 2m"))
+    with Resilience.from_file(base, overlays=[prod], watch=True) as resilience:
+        prod.unlink()
+        eventually(lambda: "prod.yaml:1:1: cannot read" in (resilience.snapshot().policy_error or ""))
+        assert timeout_of(resilience) == 120
+        prod.write_text("version: 1")
+        eventually(lambda: timeout_of(resilience) == 60)
+        base.write_text(policy_with("timeout: 3m"))
+        eventually(lambda: timeout_of(resilience) == 180)
+
+
 def test_a_bad_file_at_the_start_is_an_error(tmp_path):
     with pytest.raises(PolicyError):
         Resilience.from_file(tmp_path / "missing.yaml", watch=True)

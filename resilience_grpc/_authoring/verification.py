@@ -1,0 +1,78 @@
+"""Whether a running program has everything that its policy counts on."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import FileDescriptor
+
+from .._core.plans.functions import Functions
+from .._policy.layers import is_wildcard
+from .._policy.levels import lookup
+from .._policy.loader import Policy
+from .._policy.problems import Place, Problems, quote
+from .mismatches import RealMethod, is_streaming, misfits_among, origin, real_methods, why_unfit
+from .names import names_commands, suggest
+from .protos import Services
+
+
+def verify(policy: Policy, functions: Functions) -> None:
+    """Raises one PolicyError for all the functions that are not registered and the stubs that do not fit."""
+    problems = Problems(*policy.names)
+    for place, message in (*_unregistered(policy, functions), *misfits_among(_stubbed_methods(policy))):
+        problems.add(place, message)
+    problems.raise_if_any()
+
+
+def _unregistered(policy: Policy, functions: Functions) -> Iterator[tuple[Place, str]]:
+    kinds = {
+        "fallback": ("fallback.handler", functions.fallbacks),
+        "batcher": ("batch.handler", functions.batchers),
+        "classifier": ("classifier", functions.classifiers),
+    }
+    for kind, (key, registered) in kinds.items():
+        levels = (level for level in policy.client.levels() if lookup(level.settings, key))
+        for place, name in {origin(level, key): lookup(level.settings, key) for level in levels}.items():
+            if name in registered:
+                continue
+            other = next((each for each, (_, names) in kinds.items() if name in names), None)
+            hint = f"; it is registered with @resilience.{other}" if other else suggest(name, registered)
+            yield place, f"no function is registered with @resilience.{kind}({quote(name)}){hint}"
+
+
+def _stubbed_methods(policy: Policy) -> list[RealMethod]:
+    """A program loads many services that it never calls, such as its own and its telemetry exporter's.
+
+    So a stub under `defaults` is held to a service that the policy does not name only if it fits none at all.
+    """
+    named: list[RealMethod] = []
+    unnamed: dict[Place, list[RealMethod]] = {}
+    fitting: set[Place] = set()
+    for each in real_methods(policy, _loaded_services(policy)):
+        _, method, level = each
+        if not lookup(level.settings, "fallback.response") or is_streaming(method) or names_commands(level):
+            continue
+        place = origin(level, "fallback.response")
+        if why_unfit(method, level) is None:
+            fitting.add(place)
+        elif level.subject.service.strip("*"):
+            named.append(each)
+        else:
+            unnamed.setdefault(place, []).append(each)
+    return named + [each for place, methods in unnamed.items() if place not in fitting for each in methods]
+
+
+def _loaded_services(policy: Policy) -> Services:
+    # A pool finds a service by its name and cannot list them, so wildcards need the generated modules.
+    found = [
+        service
+        for name, module in sys.modules.copy().items()
+        if name.endswith("_pb2") and isinstance(file := getattr(module, "DESCRIPTOR", None), FileDescriptor)
+        for service in file.services_by_name.values()
+    ]
+    for name in {layer.subject.service for layer in policy.client.layers}:
+        if name and not is_wildcard(name):
+            with contextlib.suppress(KeyError):
+                found.append(descriptor_pool.Default().FindServiceByName(name))
+    return {each.full_name: dict(each.methods_by_name) for each in sorted(found, key=lambda it: it.full_name)}
