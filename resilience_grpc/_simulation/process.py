@@ -1,6 +1,6 @@
 """A process of a scenario, as the library sees it: a policy and the state that it builds up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from .._core.events import CallRecord
 from .._core.plans.plans import ClientPlan, ServerPlan
@@ -11,15 +11,19 @@ from .._policy.loader import Policy
 
 
 class Process:
-    def __init__(self, name: str, policy: Policy, random: Callable[[], float]) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, policy: Policy, random: Callable[[], float], targets: Mapping[str, str]
+    ) -> None:
+        self.name, self._targets = name, targets
         self.registry = Registry(policy, _Unobserved(), random)
         self._client_plans: dict[str, ClientPlan] = {}
         self._server_plans: dict[str, ServerPlan] = {}
 
     def calling(self, method: str) -> ClientPlan:
         if method not in self._client_plans:
-            self._client_plans[method] = self.registry.client_plan(_route(method))
+            route = _route(method)
+            route = route._replace(target=self._targets.get(route.service))
+            self._client_plans[method] = self.registry.client_plan(route)
         return self._client_plans[method]
 
     def serving(self, method: str) -> ServerPlan:

@@ -3,6 +3,7 @@ import math
 import pytest
 from pytest import approx
 
+from resilience_grpc import PolicyError
 from tests.simulation.scenarios import calls_to, chain, every_call, pair, single
 from tests.support.simulation import Kind, Resource, as_text, make_plan, percentage
 
@@ -179,3 +180,44 @@ def test_a_surge_is_planned_again_when_the_normal_traffic_ends(plan):
     uses = plan(single("slots: 9", "latency: 100ms", traffic), SECOND).concurrency
     needs = {time: each[Resource("A", Kind.SLOTS)].needs for time, each in uses.items()}
     assert needs == approx({None: 1, 2: 4, 5: 3})
+
+
+@pytest.mark.parametrize(
+    ("top", "front", "back", "seconds", "limit"),
+    [
+        ("", "", "", 1, 10),
+        ("", "", "target: 'b:443'", 2, 20),
+        ("overlays: prod.yaml\n", "", "", 3, 10),
+        ("overlays: [prod.yaml]\n", "overlays: [eu.yaml]", "", 3, 40),
+        ("overlays: [prod.yaml]\n", "policy: policy.yaml", "", 1, 10),
+    ],
+)
+def test_wildcards_targets_and_overlays_reach_the_plan(plan, tmp_path, top, front, back, seconds, limit):
+    (tmp_path / "prod.yaml").write_text(calls_to("B", "timeout: 3s"))
+    (tmp_path / "eu.yaml").write_text(calls_to("B", "concurrency: {limit: 40}"))
+    policy = """client:
+      services: {B*: {timeout: 1s, concurrency: {limit: 10}}}
+      targets: {'b:443': {defaults: {timeout: 2s, concurrency: {limit: 20}}}}"""
+    made = plan(top + pair(front=front, back=back), policy)
+    assert made.deadlines[-1].gets == approx(seconds)
+    assert made.concurrency[None][Resource("A", Kind.CALLS, "B")].limit == limit
+
+
+def test_a_target_that_is_nearly_the_policy_s_gets_a_warning(plan):
+    made = plan(pair(back="target: orders"), "client: {targets: {'orders:443': {}}}")
+    assert any("the target 'orders:443', and none for 'orders'" in each.message for each in made.findings)
+
+
+@pytest.mark.parametrize(
+    ("overlays", "cause"),
+    [
+        ("[absent.yaml]", r"scenario.yaml:3:12: policy 'absent.yaml': cannot read"),
+        ("[bad.yaml]", r"bad.yaml:1:7: mode"),
+        ("{a: b}", "overlays: expected a list"),
+        ("[[a]]", "overlays: expected a name"),
+    ],
+)
+def test_a_faulty_overlay_is_reported(plan, tmp_path, overlays, cause):
+    (tmp_path / "bad.yaml").write_text("mode: dry")
+    with pytest.raises(PolicyError, match=cause):
+        plan(f"overlays: {overlays}\n{pair()}")

@@ -48,7 +48,9 @@ def make_plan(scenario: Scenario) -> Plan:
     ]
 
     findings = [*deadline_findings(system, times), *detection_findings(system, detected)]
-    findings += (Finding(Place(each.line, each.column), False, each.message) for each in scenario.warnings)
+    findings += (
+        Finding(Place(each.line, each.column, each.file), False, each.message) for each in scenario.warnings
+    )
     wrong_already = {resource for resource, use in uses[None].items() if use.is_over()}
     for situation in situations:
         skipped = set() if situation.time is None else wrong_already

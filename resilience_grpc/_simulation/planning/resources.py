@@ -46,7 +46,8 @@ class Limit(NamedTuple):
 
 def client_limits(system: System, edge: Edge) -> Iterator[Limit]:
     """The first is the call's bulkhead, whether or not it has one."""
-    level = system.process_of(edge.source).registry.policy.client.level_for(*edge.callee.name.split("/"))
+    service, method = edge.callee.name.split("/")
+    level = system.process_of(edge.source).registry.policy.client.level_for(service, method, edge.plan.target)
     if edge.plan.limiter is None:
         yield Limit(Resource(edge.caller, Kind.CALLS, edge.callee.service), math.inf)
     yield from _limits(edge.caller, edge.callee, edge.plan, level, Kind.CALLS, Kind.RATE_OUT)

@@ -48,7 +48,7 @@ class System:
         self.scenario = scenario
         # Every replica is alike, so one stands for all.
         owners: list[Service | Traffic] = [*scenario.services.values(), *scenario.traffic]
-        self._processes = {each: Process(each.name, each.policy, random) for each in owners}
+        self._processes = {each: Process(each.name, each.policy, random, scenario.targets) for each in owners}
         self.entries = [self._edge(each, each.call) for each in scenario.traffic]
         reached = scenario.spread((traffic, 1) for traffic in scenario.traffic)
         self.methods = [method for method in scenario.methods.values() if reached[method.name]]

@@ -41,7 +41,7 @@ class World:
         return Random(f"{self._seed} {purpose}")
 
     def new_process(self, name: str, policy: Policy) -> Process:
-        self._processes.append(Process(name, policy, self._library_chance.random))
+        self._processes.append(Process(name, policy, self._library_chance.random, self._scenario.targets))
         return self._processes[-1]
 
     def call(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..._policy.loader import METHOD_NAME, SERVICE_NAME, read_file
-from ..._policy.problems import START_OF_FILE, KeyPath, Place, PolicyError, Problem, Problems, nearest, quote
+from ..._policy.problems import START_OF_FILE, KeyPath, Place, PolicyError, Problems, nearest, quote
 from ..._policy.schema import Section
 from ..._policy.validation import Document
 from ..._policy.values import format_duration
@@ -41,8 +41,7 @@ class _Loader:
         self._document = Document(root, ScenarioFile, problems)
         self._file = ScenarioFile.model_validate(self._document.data)
         self._written_services: Mapping = self._document.data.get("services", Mapping())
-        self._policies = PolicyFiles(Path(name).parent, problems)
-        self._policy = self._policies.named_in(self._document.data, self._policies.empty)
+        self._policies = PolicyFiles(Path(name).parent, self._document.data, problems)
 
     def scenario(self) -> Scenario:
         data = self._document.data
@@ -57,7 +56,7 @@ class _Loader:
         if mistakes := [*self._problems.found(), *self._policies.mistakes]:
             raise PolicyError(mistakes)
         doubts = self._policies.near_misses(services, methods)
-        warnings = tuple(Problem(self._name, *place, message) for place, message in doubts)
+        warnings = tuple(self._problems.at(place, message) for place, message in doubts)
         return Scenario(self._name, self._file.duration, services, methods, traffic, faults, warnings)
 
     def _service(self, name: str) -> Service:
@@ -70,7 +69,8 @@ class _Loader:
             self._problems.add(place, f"{quote(name)} is not a service name such as 'shop.Payment'")
         self._require(self._document, ("services", name), written, place, "methods")
         normally = Condition(entry.availability, entry.replicas, entry.slots or math.inf)
-        return Service(name, self._policies.named_in(written, self._policy), entry.threads, normally, place)
+        policy = self._policies.named_in(written)
+        return Service(name, policy, entry.threads, normally, place, entry.target or None)
 
     def _method(self, service: str, name: str) -> Method:
         entry, siblings = (
@@ -93,7 +93,7 @@ class _Loader:
     def _traffic(self) -> Iterator[Traffic]:
         entries = list(self._entries(self._document.data, "traffic", TrafficEntry, "method", "per_second"))
         for number, (entry, document, _) in enumerate(entries, 1):
-            policy = self._policies.named_in(document.data, self._policy)
+            policy = self._policies.named_in(document.data)
             period = self._period(entry, document.data)
             if period.end >= self._file.duration:  # The same as leaving its duration out.
                 period = Period(period.start)

@@ -86,6 +86,7 @@ class Service:
     threads: int | None  # None: an aio server.
     normally: Condition
     place: Place
+    target: str | None  # The name that its callers' channels have.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -117,6 +118,10 @@ class Scenario:
     traffic: tuple[Traffic, ...]
     faults: tuple[Fault, ...]
     warnings: tuple[Problem, ...]
+
+    @property
+    def targets(self) -> dict[str, str]:
+        return {name: service.target for name, service in self.services.items() if service.target}
 
     @property
     def normal_traffic(self) -> list[Traffic]:

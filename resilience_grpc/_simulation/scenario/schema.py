@@ -39,6 +39,7 @@ class Spread(Section):
 
 
 Text = Annotated[str, PlainValidator(_text)]
+Files = Annotated[tuple[Text, ...], BeforeValidator(values.as_list)]
 Latency = Annotated[Spread | None, BeforeValidator(_spread)]
 # The loader checks each entry of a list on its own, so that one mistake does not hide the next.
 Entries = Any
@@ -58,6 +59,8 @@ class MethodEntry(Section):
 
 class ServiceEntry(Section):
     policy: Text = ""
+    overlays: Files = ()
+    target: Text = ""
     replicas: Annotated[int, PlainValidator(values.whole_number(1, 1000))] = 1
     availability: Annotated[float, PlainValidator(values.ratio(0, 1))] = 1.0
     threads: CountOrOff = None
@@ -77,6 +80,7 @@ class TrafficEntry(Timed):
     priority: Annotated[Priority | None, PlainValidator(values.choice(values.PRIORITIES))] = None
     distinct_requests: CountOrOff = None
     policy: Text = ""
+    overlays: Files = ()
 
 
 class FaultEntry(Timed):
@@ -90,6 +94,7 @@ class FaultEntry(Timed):
 class ScenarioFile(Section):
     version: Annotated[int, PlainValidator(values.version)] = 1
     policy: Text = ""
+    overlays: Files = ()
     duration: Annotated[int, PlainValidator(_run_length)] = 60
     services: dict[str, ServiceEntry] = Field(default_factory=dict)
     traffic: Entries = None
