@@ -7,8 +7,8 @@ from hypothesis import settings
 
 from tests.support.rig import Rig
 
-# These need an environment of their own, which `make test-clients` gives them.
-collect_ignore = ["clients"]
+# `make test-clients` and .ci/check-releases run these, which need their own environment and the git history.
+collect_ignore = ["clients", "releases"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
