@@ -22,6 +22,7 @@ _STANDARD_TAGS = frozenset(
 )
 _SYNTAX_HINTS = {
     "cannot start any token": " (a tab used to indent, a ``` fence, or a value that needs quotes)",
+    "scanning an alias": " (put quotes around a name that starts with *)",
     "nesting depth": f" (the limit is {MAX_DEPTH} levels)",
     "tab character": " (indent with spaces)",
 }

@@ -104,6 +104,7 @@ def test_a_mistake_is_reported_once_with_its_cause(settings, cause):
         ("version: 1\nclient:\n\xa0\xa0mode: observe", "indented with a no-break"),
         ("```yaml\nversion: 1\n```", "``` fence"),
         ("version: 1\nclient: *nowhere", "no anchor"),
+        ("version: 1\nclient: {services: {*: {}}}", "put quotes around"),
         ("version: 1\nclient: &loop {defaults: *loop}", "no anchor"),
         ("version: 1\n[a]: b", "a key must be text"),
         ("version: 1\nclient: {timeout: 1s}", "under 'defaults'"),
