@@ -164,7 +164,10 @@ def _target_block(policy: Policy, target: str) -> Iterator[str]:
 
 def _route_block(policy: Policy, pattern: str | None) -> Iterator[str]:
     level = policy.route_level(pattern)
-    return _block(policy, f"server: {level.subject}", level_values(policy, level))
+    sharing = "this route's own" if pattern else "shared by the requests that match no route"
+    limits = (name for name in ("concurrency", "rate_limit") if getattr(level.settings, name))
+    states = [f"  state of {name}: {sharing}{_tenants(level, name)}" for name in limits]
+    return _block(policy, f"server: {level.subject}", level_values(policy, level), states)
 
 
 def _level_block(

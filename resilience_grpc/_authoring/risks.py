@@ -7,7 +7,7 @@ from grpc import StatusCode
 
 from .._mechanisms.backoff import full_jitter
 from .._policy.contradictions import Contradiction, locate
-from .._policy.levels import Level, place_in
+from .._policy.levels import Level, lookup, place_in
 from .._policy.loader import Policy
 from .._policy.problems import KeyPath, Place, quote
 from .._policy.schema import ClientSettings, Hedge, Limit, Retry, ServerSettings
@@ -79,6 +79,9 @@ def _client_risks(level: Level[ClientSettings]) -> Iterator[_Risk]:
             yield _Risk((f"{name}.codes",), f"{name}.codes has {codes}, which a healthy server sends: {harm}")
     if names_commands(level) and settings.concurrency and level.place_of("concurrency"):
         yield _Risk(("concurrency",), "concurrency has no effect on a command that has isolation")
+    if names_commands(level):
+        for key in (f"{name}.by" for name in _KEYED if lookup(settings, f"{name}.by")):
+            yield _Risk((key,), f"{key} has no effect on a command, which has no metadata")
 
 
 def _repeat_risks(settings: ClientSettings) -> Iterator[_Risk]:
@@ -202,6 +205,9 @@ def _tenant_risks(settings: ClientSettings | ServerSettings) -> Iterator[_Risk]:
 
 
 def _route_risks(settings: ServerSettings) -> Iterator[_Risk]:
+    for key in ("concurrency.per", "rate_limit.per"):
+        if lookup(settings, key) == "service":
+            yield _Risk((key,), "'per: service' has no effect on a route; each has its own limits")
     needed, timeout = settings.min_time_remaining, settings.timeout
     if needed and timeout and needed >= timeout:
         yield _Risk(

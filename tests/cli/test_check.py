@@ -235,6 +235,8 @@ def test_overlays_are_checked_with_the_policy_that_they_go_over(run_in_folder):
         ("server: {routes: {/a: {timeout: 1s, min_time_remaining: 1s}}}", "route's whole timeout"),
         ("server: {defaults: {rate_limit: {per_second: 1, by: X-Request-Id}}}", "differs for each request"),
         ("client: {defaults: {concurrency: {limit: 1, by: who}, ignore_metadata: who}}", "share responses"),
+        ("server: {routes: {/a: {concurrency: {limit: 1, per: service}}}}", "no effect on a route"),
+        ("client: {services: {a.B: {isolation: {}, rate_limit: {per_second: 1, by: who}}}}", "no metadata"),
         ("client: {targets: {'orders*': {}}}", "matched exactly"),
     ],
 )

@@ -131,7 +131,7 @@ client:
   targets:
     orders:443: {defaults: {timeout: 4s}, replicas: {slow_start: 1s}}
 server:
-  routes: {"GET /books/*": {timeout: 500ms}}
+  routes: {"GET /books/*": {timeout: 500ms, concurrency: {limit: 1, by: who}}}
 """,
     "prod.yaml": "client:\n  defaults: {timeout: 2s}\n  replicas: {balance: round_robin}",
 }
@@ -155,6 +155,7 @@ server:
         ),
         ("--target orders:443", "client: a.* at target orders:443"),
         ("/books/7", "timeout | 500ms | base.yaml:9"),
+        ("/books/7", "state of concurrency: this route's own; separate for each value of who"),
         ("/films/7", "No route matches GET /films/7, so it gets the server's defaults."),
         ("/a.B/C", "client: a.B/C"),
         ("", "client: defaults at target orders:443"),
