@@ -9,7 +9,7 @@ from .._policy.problems import nearest
 
 def names_commands(level: Level[Any]) -> bool:
     """Whether the name is a command's and not gRPC's. `isolation` under `defaults` says nothing of it."""
-    return bool(getattr(level.settings, "isolation", None)) and not level.comes_from_defaults("isolation")
+    return bool(getattr(level.settings, "isolation", None)) and level.is_set_by_name("isolation")
 
 
 def suggest(name: str, known: Collection[str]) -> str:

@@ -61,6 +61,10 @@ class Level(Generic[S]):
         writer = next(self.writers_of(key), None)
         return writer is not None and writer.is_for_every_service
 
+    def is_set_by_name(self, key: str) -> bool:
+        """Whether a service or a method writes a dotted key, even if a target's defaults go over it."""
+        return any(not layer.is_for_every_service for layer in self.writers_of(key))
+
     def limit_for_streams(self, key: str) -> float | None:
         """A time limit meant for every call must not cut a watch that is meant to last, so it is skipped."""
         for level in self.lineage():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from resilience_grpc import PolicyError, Resilience
 from tests.support.plans import Route, registry_of
 from tests.support.policies import Source, load_sources
+from tests.support.servers import Script, path
 
 
 def load(*texts):
@@ -121,6 +122,26 @@ def test_the_plans_of_a_target_follow_its_settings():
     assert plan("Other").health is not None and plan("Other", None).health is None
     # Its defaults neither cut a stream nor take away the limit that the stream had.
     assert [plan(each, streaming=True).timeout for each in ("Other", "Watch", "Get")] == [math.inf, 3600, 6]
+
+
+def test_a_target_s_defaults_do_not_hide_that_a_method_must_not_be_repeated():
+    plans = registry("""client:
+      defaults: {idempotent: false, retry: {count_repeats: true}}
+      services: {a.B: {methods: {Pay: {idempotent: false}}}}
+      targets: {eu: {defaults: {idempotent: false}}}""")
+    pay, other = (plans.client_plan(Route(f"/a.B/{each}", False, "eu")) for each in ("Pay", "Other"))
+    assert pay.forbids_repeats and not other.forbids_repeats
+
+
+def test_a_channel_s_address_is_its_target(rig):
+    script = Script()
+    address = rig.server("sync", script).address
+    policy = f"version: 1\nclient: {{targets: {{'{address}': {{defaults: {{timeout: 1m}}}}}}}}"
+    with Resilience.from_yaml(policy) as resilience:
+        for target in (None, "another"):
+            with resilience.channel(address, target=target) as channel:
+                channel.unary_unary(path("unary_unary"))(b"", timeout=3600)
+    assert [visit.time_remaining > 100 for visit in script.visits] == [False, True]
 
 
 def test_a_contradiction_between_a_target_and_a_method_names_both():

@@ -269,7 +269,7 @@ class Compiler:
                 replay_buffer=retry.replay_buffer,
                 counts_repeats=retry.count_repeats,
                 # In `defaults` it only says that nothing is known, and a caller's own loop may know more.
-                forbids_repeats=plan.idempotent is False and not level.comes_from_defaults("idempotent"),
+                forbids_repeats=plan.idempotent is False and level.is_set_by_name("idempotent"),
             )
         elif hedge is not None:
             plan = replace(
