@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 CLIENTS_VENV := .venv-clients
 
-.PHONY: demo dashboard test test-clients lint bench soak clean
+.PHONY: demo dashboard test test-thorough test-clients lint bench soak clean
 
 demo: $(VENV)/example.installed
 	@$(BIN)/python -m examples.bookstore.demo
@@ -19,6 +19,9 @@ soak: $(VENV)/example.installed
 
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest --numprocesses 2
+
+test-thorough: $(VENV)/test.installed
+	$(BIN)/python -m pytest --numprocesses 2 -m thorough tests/core
 
 # In an environment of its own, because these clients bound the versions of grpcio and protobuf.
 test-clients:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 
 import grpc
 
-from .._core.classify import details_in, reply_in
+from .._core.classify import details_in, reply_in, reply_in_fake
 from .._core.refusals import Refusal
 from .._runtime.grpcio_compat import CANCELLED_DETAILS, CLOSED_DETAILS, InactiveRpcError, state_of_ended_call
 
@@ -144,7 +144,7 @@ def sync_stand_in(cause: Refusal | BaseException | None) -> SyncFailure:
         return SyncRejected(cause)
     if isinstance(cause, SyncFailure):
         return cause
-    if (reply := reply_in(cause)) is not None:
+    if (reply := reply_in_fake(cause)) is not None:
         return SyncFailure(reply.code, details_in(cause), cause, trailers=reply.trailers or ())
     return SyncFailure(grpc.StatusCode.INTERNAL, f"The call failed locally: {cause!r}", cause)
 

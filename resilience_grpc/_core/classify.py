@@ -21,7 +21,7 @@ A policy's lists of `codes`, or its classifier, can move an error between the fi
 from enum import Enum
 from typing import Any, NamedTuple
 
-from grpc import StatusCode
+from grpc import Future, RpcError, StatusCode
 
 from .._mechanisms.dependency import Dependency
 from .._mechanisms.statistics import Outcome
@@ -182,6 +182,11 @@ def reply_in(error: BaseException | None) -> Reply | None:
     if not isinstance(code, StatusCode) or code is StatusCode.OK:
         return None
     return Reply(code, _asked(error, "trailing_metadata"), error=error)
+
+
+def reply_in_fake(error: BaseException | None) -> Reply | None:
+    """Tests raise an `RpcError` of their own in place of the wire. grpcio raises its own for a bad call."""
+    return reply_in(error) if isinstance(error, RpcError) and not isinstance(error, Future) else None
 
 
 def details_in(error: object) -> str:

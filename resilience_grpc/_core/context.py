@@ -30,7 +30,7 @@ class RequestContext:
 
     # Class-level defaults, so that a healthy request pays only for what it changes.
     deadline = math.inf
-    cancelled = False
+    cancelled = is_detached = False
     is_over = False  # Its handler has exited, so later calls inherit nothing.
     was_told_of_its_end = False  # A call has been refused because it had expired or was cancelled.
     was_retried_by_proxy = False
@@ -126,6 +126,8 @@ class NestedContext(RequestContext):
 
 class DetachedContext(RequestContext):
     """Detached work inherits nothing, but running its handler again would still repeat it."""
+
+    is_detached = True
 
     def __init__(self, origin: RequestContext) -> None:
         super().__init__(1, False, Priority.NORMAL)

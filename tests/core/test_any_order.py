@@ -15,8 +15,10 @@ from tests.support.core import (
     LoadShedding,
     Priority,
     RetryBudget,
+    Sample,
     Shedder,
     State,
+    level_of,
 )
 
 PAUSES = st.sampled_from([0, 0, 0.01, 0.3, 2, 7])
@@ -89,17 +91,15 @@ def test_a_shedder_accounts_for_every_permit_and_keeps_to_its_bounds(events):
     for pause, action, choice in events:
         now += pause
         if isinstance(action, Priority):
-            answer = shedder.acquire(holder := object(), action, 1.0, now)
+            answer = shedder.acquire(holder := object(), ("m", False), level_of(action, choice), 1.0, now)
             held += [holder] * (answer is True)
             assert answer is not True or shedder.in_flight <= shedder.limit
             tickets += [] if isinstance(answer, bool) else [answer]
         elif action == "finish" and held:
-            shedder.release(
-                held.pop(), now, ("m", choice / 10, len(held) + 1, choice % 5 > 0, choice % 7 == 0)
-            )
+            shedder.release(held.pop(), now, Sample(1.0, choice % 7 == 0) if choice % 5 else None)
         elif action == "give_up" and tickets:
             holder = tickets.pop(choice % len(tickets)).holder
-            held += [holder] * shedder.redeem(holder)
+            held += [holder] * shedder.redeem(holder, now)
         elif action == "resize":
             shedder.configure(settings((2, 4, "adaptive")[choice % 3]))
         assert shedder.in_flight == len(held) + sum(ticket.granted is True for ticket in tickets)

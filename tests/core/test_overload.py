@@ -207,8 +207,8 @@ def test_work_whose_deadline_has_gone_in_the_queue_is_not_started():
 def test_streams_and_health_checks_take_no_share_of_the_limit():
     node = Node("server: {load_shedding: {limit: 1}}")
     streams = [node.receive(streaming=True) for _ in range(5)]
-    assert node.receive().is_admitted and all(stream.admission.is_admitted for stream in streams)
-    assert node.receive(method="/grpc.health.v1.Health/Check").is_admitted
+    assert node.receive().admission.is_admitted and all(stream.admission.is_admitted for stream in streams)
+    assert node.receive(method="/grpc.health.v1.Health/Check").admission.is_admitted
     assert node.arrive(streaming=True).admission.admit(0) is not None
 
 

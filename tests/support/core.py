@@ -12,7 +12,11 @@ from resilience_grpc._mechanisms.breaker import Breaker, State
 from resilience_grpc._mechanisms.budget import Budget
 from resilience_grpc._mechanisms.dependency import Dependency
 from resilience_grpc._mechanisms.health import Health
+from resilience_grpc._mechanisms.overload.admit_hints import AdmitHints
+from resilience_grpc._mechanisms.overload.cpu_gate import CpuGate
+from resilience_grpc._mechanisms.overload.ranked_queue import level_of
 from resilience_grpc._mechanisms.overload.shedder import Shedder
+from resilience_grpc._mechanisms.overload.trend import Sample
 from resilience_grpc._mechanisms.response_cache import ResponseCache
 from resilience_grpc._policy.schema import (
     Backoff,
@@ -29,6 +33,7 @@ from resilience_grpc._telemetry.snapshot import Counts, take_snapshot
 
 __all__ = [
     "FAST_FIELDS",
+    "AdmitHints",
     "Attempt",
     "Backoff",
     "Breaker",
@@ -38,6 +43,7 @@ __all__ = [
     "ClientCall",
     "ClientPlan",
     "Counts",
+    "CpuGate",
     "Dependency",
     "Header",
     "Health",
@@ -47,6 +53,7 @@ __all__ = [
     "Reply",
     "ResponseCache",
     "RetryBudget",
+    "Sample",
     "Shedder",
     "State",
     "begin_fast",
@@ -54,6 +61,7 @@ __all__ = [
     "format_header",
     "full_jitter",
     "leave_fast_path",
+    "level_of",
     "metrics",
     "read_header",
     "read_trailer",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from grpc import StatusCode
 
+from .core import read_header
 from .virtual import METHOD, Node
 
 SHEDDING = "server: {load_shedding: {limit: adaptive}, trust_priority: true}"
@@ -19,6 +20,9 @@ class Job:
     priority: str = "normal"
     method: str = METHOD
     fails: bool = False
+    is_pooled: bool = True  # If not, it waits for nothing.
+    is_stream: bool = False
+    rank: int | None = None
     outcome: str | None = None
     ended: float = 0.0
     on_end: object = None
@@ -56,7 +60,7 @@ class Model:
         def answer(job, trailers):
             sent.answer(StatusCode.OK if job.outcome == "served" else StatusCode.RESOURCE_EXHAUSTED, trailers)
 
-        self.submit(timeout=sent.timeout, on_end=answer)
+        self.submit(timeout=sent.timeout, on_end=answer, rank=read_header(sent.metadata).rank)
 
     def submit(self, work=None, timeout=None, **details):
         now = self.clock.time
@@ -65,7 +69,9 @@ class Model:
         )
         job = Job(now, now + (timeout or self.timeout), work, **details)
         self.jobs.append(job)
-        inbound = self.node.arrive([("x-resilience", f"priority={job.priority}")], job.method)
+        header = f"priority={job.priority}" + ("" if job.rank is None else f",rank={job.rank}")
+        inbound = self.node.arrive([("x-resilience", header)], job.method, job.is_stream)
+        inbound.admission.learn_deadline(job.deadline - now, now)
         self.clock.call_later(job.deadline - now, lambda: self._expire(job, inbound))
         self._admit(job, inbound)
         return job
@@ -100,8 +106,11 @@ class Model:
         else:
             if not self.cancels:
                 inbound.enter_thread()
-            self._line[job] = inbound
-            self._work_on_next()
+            if job.is_pooled:
+                self._line[job] = inbound
+                self._work_on_next()
+            else:
+                self.clock.call_later(job.work, lambda: self._done(job, inbound))
 
     def _work_on_next(self):
         while self._line and self._busy < self.capacity:
@@ -110,8 +119,8 @@ class Model:
             self.clock.call_later(job.work, lambda job=job, inbound=inbound: self._done(job, inbound))
 
     def _done(self, job, inbound):
-        self._busy -= 1
-        self._end(job, "served")
+        self._busy -= job.is_pooled
+        self._end(job, "served", job.on_end and (inbound.trailers(None, False) or ()))
         inbound.finish(self.clock.time, StatusCode.OK)
         self._work_on_next()
 

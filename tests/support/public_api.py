@@ -5,6 +5,7 @@ import importlib
 import inspect
 
 import resilience_grpc
+from resilience_grpc import testing
 from resilience_grpc._admin.server import AdminServer
 from resilience_grpc._cli.main import _COMMANDS
 from resilience_grpc._mechanisms.histogram import Histogram
@@ -28,7 +29,7 @@ def signature(function):
 
 def names(owner, prefix):
     if not inspect.isclass(owner):
-        return [prefix + signature(owner)]
+        return [prefix + (signature(owner) if callable(owner) else "")]
     public = [name for name in {*vars(owner), *inspect.get_annotations(owner)} if not name.startswith("_")]
     members = {name: getattr(owner, name, None) for name in public}
     return [prefix] + [
@@ -57,6 +58,8 @@ def public_api():
     lines = {*keys(PolicyFile, "policy "), *keys(ScenarioFile, "scenario ")}
     for name in resilience_grpc.__all__:
         lines.update(names(getattr(resilience_grpc, name), name))
+    for name in testing.__all__:
+        lines.update(names(getattr(testing, name), f"testing.{name}"))
     for returned in RETURNED:
         lines.update(names(returned, f"returned {returned.__name__}"))
     for name, command in _COMMANDS.items():

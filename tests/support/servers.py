@@ -18,6 +18,11 @@ def path(shape):
     return f"/{SERVICE}/{shape}"
 
 
+def without_rank(header):
+    """The rank is random."""
+    return header and header.partition(",rank=")[0]
+
+
 def eventually(condition):
     """For state that has no event to wait on."""
     give_up = time.monotonic() + PATIENCE
@@ -88,7 +93,7 @@ class Script:
         self.visits = []
 
     def headers(self):
-        return [visit.metadata.get("x-resilience") for visit in self.visits]
+        return [without_rank(visit.metadata.get("x-resilience")) for visit in self.visits]
 
     def held(self, count=1):
         eventually(lambda: sum(visit.holding.is_set() for visit in self.visits) >= count)

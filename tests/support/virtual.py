@@ -18,6 +18,8 @@ from resilience_grpc._core.wire import with_header
 from resilience_grpc._policy.loader import load_text
 from resilience_grpc._simulation.clock import VirtualClock
 
+from .servers import without_rank
+
 METHOD = "/test.Echo/Say"
 
 
@@ -31,7 +33,8 @@ class Sent:
 
     def __init__(self, call, attempt):
         self._call, self._attempt = call, attempt
-        self.at, self.timeout, self.header = attempt.started_at, attempt.timeout, attempt.header
+        self.at, self.timeout, self.header = attempt.started_at, attempt.timeout, without_rank(attempt.header)
+        self.replica = attempt.lease.replica and attempt.lease.replica.address
         self.metadata = with_header(None, attempt.header)
         self.code = None
         self.aborted = False
@@ -98,7 +101,8 @@ class Node:
         self.warnings = []
         self.ejections = []
         policy = load_text("version: 1\n" + policy) if isinstance(policy, str) else policy
-        self.registry = Registry(policy, self, chance or random.Random(1).random)
+        self.registry = Registry(policy, self, chance or random.Random(1).random, allows_faults=True)
+        self.hints = self.balancer = None
 
     def call_ended(self, record):
         self.records.append(record)
@@ -121,15 +125,23 @@ class Node:
         ]
 
     def start(
-        self, serve, timeout=None, method=METHOD, streaming=False, target=None, within=None, on_end=None
+        self,
+        serve,
+        timeout=None,
+        method=METHOD,
+        streaming=False,
+        target=None,
+        within=None,
+        on_end=None,
+        metadata=None,
     ):
         def begin():
             if within is not None:
                 current_request.set(within.request)
             plan = self.registry.client_plan(Route(method, streaming, target))
-            call = VirtualCall(
-                ClientCall(plan, timeout, self.clock.now()), self.clock, serve, on_end or (lambda _: None)
-            )
+            call = ClientCall(plan.for_tenant(metadata, self.clock.now()), timeout, self.clock.now())
+            call.hints, call.balancer = self.hints, self.balancer
+            call = VirtualCall(call, self.clock, serve, on_end or (lambda _: None))
             call.start()
             return call
 

@@ -33,7 +33,7 @@ def test_the_queue_serves_critical_calls_first_and_sheds_sheddable_ones(rig, run
         with priority(level):
             calls.append(client.start(FUTURE, [level.encode()]))
         eventually(lambda waiting=waiting: shedder(policy).waiting == waiting)
-    assert dict(calls[0].observed().trailers) == {"x-resilience": "attempt=1,rejected=overload"}
+    assert dict(calls[0].observed().trailers)["x-resilience"].startswith("attempt=1,rejected=overload,admit=")
     gate.set()
     assert calls[1].observed().responses and calls[2].observed().responses
     assert [visit.requests for visit in script.visits] == [[b"first"], [b"critical"], [b"normal"]]

@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from ..._core.classify import LOCAL_FAILURE, Reply, reply_in
+from ..._core.classify import LOCAL_FAILURE, Reply, reply_in_fake
 from ..._core.client.attempt import Attempt
 from ..._runtime.grpcio_compat import PLACEHOLDER_DETAILS, source_of
 from ..._runtime.waiting import without_waiting
@@ -47,7 +47,7 @@ async def reply_of(
         source = source_of(code, details, debug, bool(headers or trailers), attempt.endpoint.channel)
         return Reply(code, trailers, source, bool(headers), error)
     except Exception as raised:  # By an inner interceptor. Whoever awaits the call gets that from it.
-        return reply_in(raised) or LOCAL_FAILURE
+        return reply_in_fake(raised) or LOCAL_FAILURE
 
 
 def has_failed(handle: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from ..._core.classify import LOCAL_FAILURE, SUCCESS, Reply, classify, reply_in
+from ..._core.classify import LOCAL_FAILURE, SUCCESS, Reply, classify, reply_in_fake
 from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.refusals import Refusal
@@ -91,7 +91,7 @@ def _suffer(call: ClientCall, attempt: Attempt, send: Send, with_call: bool, att
 def _reply_in(attempt: Attempt, error: Exception) -> Reply:
     if isinstance(error, grpc.Call) and isinstance(error, grpc.Future):
         return reply_of(error, attempt, True)
-    return (isinstance(error, grpc.RpcError) and reply_in(error)) or LOCAL_FAILURE  # A test's fake has less.
+    return reply_in_fake(error) or LOCAL_FAILURE
 
 
 def _finish(call: ClientCall, attempt: Attempt, reply: Reply) -> float | None:

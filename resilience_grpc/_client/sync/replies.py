@@ -2,7 +2,7 @@ from typing import Any
 
 import grpc
 
-from ..._core.classify import SUCCESS, Reply, Source, reply_in
+from ..._core.classify import SUCCESS, Reply, Source, reply_in_fake
 from ..._core.client.attempt import Attempt
 from ..._runtime.grpcio_compat import debug_string_of, source_of
 from ..errors import SyncFailure
@@ -23,6 +23,6 @@ def reply_of(finished: Any, attempt: Attempt, read_headers: bool) -> Reply:
         source is Source.OUR_SIDE and code is grpc.StatusCode.INTERNAL
     )
     error = finished.exception() if is_hiding and not finished.cancelled() else finished
-    return (source is Source.OUR_SIDE and error is not finished and reply_in(error)) or Reply(
+    return (source is Source.OUR_SIDE and error is not finished and reply_in_fake(error)) or Reply(
         code, trailers, source, has_headers, error
     )

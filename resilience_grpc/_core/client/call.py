@@ -185,7 +185,8 @@ class ClientCall:
             count, is_sealed = self._inherited_count
         else:
             count, is_sealed = retries.count, retries.count_is_unknown or retries.is_sealed
-        if self.request is None and count == 1 and self.priority is _NORMAL and self.rank is None:
+        is_alone = self.request is None or self.request.is_detached
+        if is_alone and count == 1 and self.priority is _NORMAL and self.rank is None:
             return timeout, None
         return timeout, format_header(count, is_sealed, timeout, self.priority, self.rank)
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ..._mechanisms.ticket import Ticket
-from ..classify import LOCAL_FAILURE, Reply, classify, reply_in
+from ..classify import LOCAL_FAILURE, Reply, classify, reply_in_fake
 from ..faults import InjectedError, InjectedFault
 from ..refusals import Reason, Refusal
 from ..scheduler import Scheduler, Timer
@@ -200,7 +200,7 @@ class Driver(ABC, Generic[Handle]):
             handle = self._send(attempt)
         except BaseException as error:
             attempt.handle = self._stand_in(error)
-            self.attempt_ended(attempt, (reply := reply_in(error)) or LOCAL_FAILURE)
+            self.attempt_ended(attempt, (reply := reply_in_fake(error)) or LOCAL_FAILURE)
             if (may_raise and (reply is None or self.finished is attempt.handle)) or not isinstance(
                 error, Exception
             ):

@@ -14,6 +14,7 @@ from ..refusals import Reason, Refusal
 from ..scheduler import Scheduler
 
 _NEVER = math.inf
+_RACE = 0.01  # A refusal this near the deadline would race it, and the caller might see either.
 _LIMITED, _OVERLOADED = Reason.CONCURRENCY_LIMIT, Reason.OVERLOAD
 
 
@@ -162,6 +163,8 @@ class Admission:
             return None
         if answer is not False:
             self._waiting, self._has_waited = (semaphore, answer), True
+            if now + answer.patience + _RACE >= self.deadline:
+                answer.patience += 2 * _RACE
             return answer
         self._observed_full += () if semaphore is None else (semaphore,)
         self._refuse(
