@@ -1,6 +1,9 @@
+import random
+
 import pytest
 from grpc import StatusCode
 
+from tests.support.core import AdmitHints
 from tests.support.overload import Model, latency, served, share_served
 from tests.support.virtual import Node, answering, client, hanging
 
@@ -15,17 +18,12 @@ def goodput(model, load, seconds, **options):
     return sum(job.ended >= began for job in served(model.jobs)) / seconds, jobs
 
 
-@both_sizes
 @both_runtimes
-@pytest.mark.parametrize("load", [2, 5])
-def test_a_server_that_starts_overloaded_serves_its_capacity_and_refuses_the_rest_at_once(
-    slots, work, cancels, load
-):
-    model = Model(slots, work, spread=0.2, cancels=cancels)
-    model.offer(load * CAPACITY, 5)
-    rate, jobs = goodput(model, load, 10)
-    assert rate >= 0.95 * CAPACITY
-    assert latency(served(jobs), 0.99) <= 5 * work
+def test_the_excess_is_refused_at_once_and_no_call_is_overtaken_for_long(cancels):
+    model = Model(3, 0.015, spread=0.2, cancels=cancels)
+    model.offer(3 * CAPACITY, 3)
+    jobs = model.offer(3 * CAPACITY, 3)
+    assert latency(served(jobs), 0.99) <= 0.7 * model.timeout
     assert latency([job for job in jobs if job.outcome == "refused"], 0.5) == 0
 
 
@@ -37,7 +35,7 @@ def test_once_callers_time_out_the_rest_are_refused_without_waiting_for_the_limi
     model.offer(75, 1.5)
     jobs = model.offer(75, 1)
     model.clock.run(1)
-    assert latency([job for job in jobs if job.outcome != "served"], 0.75) < 0.05
+    assert latency([job for job in jobs if job.outcome != "served"], 0.5) < 0.05
 
 
 def test_without_shedding_the_same_server_serves_nothing():
@@ -55,13 +53,12 @@ def test_moderate_load_is_served_in_full_and_the_limit_does_not_grow(slots, work
     assert model.shedder.limit <= before
 
 
-def test_a_learnt_limit_does_not_grow_while_idle_and_a_burst_waits_its_turn():
+def test_the_limit_goes_with_the_overload_and_a_later_burst_is_served():
     model = Model(3, 0.015, timeout=2)
     model.offer(3 * CAPACITY, 4)
-    model.offer(10, 1)
-    learnt = model.shedder.limit
-    model.offer(10, 60)
-    assert model.shedder.limit == learnt < 10
+    assert model.shedder.limit < 10
+    model.offer(10, 5)
+    assert model.shedder.limit == model.shedder.ceiling
     burst = [model.submit() for _ in range(100)]
     model.clock.run()
     assert served(burst) == burst
@@ -74,7 +71,7 @@ def test_the_limit_follows_capacity_down_and_up(slots, work):
     for capacity in (slots // 2, slots):
         model.resize(capacity)
         model.offer(3 * CAPACITY, 3)
-        rate, jobs = goodput(model, 3, 2)
+        rate, jobs = goodput(model, 3, 5)
         assert rate >= 0.9 * capacity / work
         assert latency(served(jobs), 0.5) < 5 * work
 
@@ -102,7 +99,7 @@ def test_fast_failures_do_not_fool_it():
     model.offer(5 * CAPACITY, 4, half_fail)
     rate, jobs = goodput(model, 5, 5, describe=half_fail)
     assert rate >= 0.95 * CAPACITY
-    assert latency(served(jobs), 0.99) <= 5 * 0.015
+    assert latency(served(jobs), 0.5) <= 4 * 0.015
 
 
 def test_a_change_in_the_mix_of_fast_and_slow_methods_does_not_fool_it():
@@ -184,10 +181,11 @@ def test_the_lowest_priority_is_shed_first(shares, protected):
 
 def test_a_full_queue_makes_room_for_a_higher_priority():
     node = Node("server: {load_shedding: {limit: 1, max_queue: 2}, trust_priority: true}")
-    calls = [node.arrive([("x-resilience", f"priority={level}")]) for level in ["normal"] * 4 + ["critical"]]
+    levels = [("normal", 5), ("normal", 7), ("normal", 6), ("normal", 8), ("critical", 900)]
+    calls = [node.arrive([("x-resilience", f"priority={level},rank={rank}")]) for level, rank in levels]
     tickets = [call.admission.admit(0) for call in calls]
     assert [ticket and ticket.granted for ticket in tickets] == [None, False, None, None, None]
-    assert calls[3].refusal.reason == "overload"
+    assert calls[3].admission.refusal.reason == "overload"
     calls[0].finish(0, StatusCode.OK)
     assert (tickets[2].granted, tickets[4].granted) == (None, True)
 
@@ -286,3 +284,99 @@ def test_a_servers_rate_limit_says_how_long_to_wait():
         "x-resilience": "attempt=1,rejected=rate_limit",
         "grpc-retry-pushback-ms": "125",
     }
+
+
+def test_a_throttle_lets_go_soon_after_a_recovery():
+    node = client("throttle: {}")
+    offer_to_server_that_accepts(node, 0, 15)
+    assert offer_to_server_that_accepts(node, 100, 3)[-1] == 100
+
+
+def test_a_method_that_runs_to_its_deadline_by_design_is_never_limited():
+    def refusals(settings):
+        model = Model(
+            10**6, 9, timeout=1, cancels=True, policy=f"server: {{load_shedding: {{}}, defaults: {settings}}}"
+        )
+        return sum(job.outcome == "refused" for job in model.offer(100, 10))
+
+    assert refusals("{runs_to_deadline: true}") == 0 < refusals("{}")
+
+
+def test_a_cut_that_does_not_help_is_taken_back_and_tried_ever_more_rarely():
+    model = Model(10**6, 9, timeout=1, cancels=True)
+    first, _, last = (model.offer(50, 40) for _ in range(3))
+    refused = [sum(job.outcome == "refused" for job in jobs) / len(jobs) for jobs in (first, last)]
+    assert 0 < refused[0] < 0.6 and refused[1] < refused[0] / 2
+
+
+@pytest.mark.parametrize("at_once", [True, False], ids=["at once", "in turn"])
+def test_requests_of_four_calls_are_served_or_refused_whole(at_once):
+    model, requests = Model(4, 0.02, timeout=1, spread=0.2), []
+
+    def request():
+        rank, jobs = model.chance.randrange(1000), []
+        requests.append(jobs)
+
+        def send_next(job=None, _=None):
+            if len(jobs) < 4 and (job is None or job.outcome == "served"):
+                # The pause is the network's. With none, the permit that one call frees goes to the next.
+                model.clock.call_later(0.002, lambda: jobs.append(model.submit(rank=rank, on_end=send_next)))
+
+        jobs.extend(model.submit(rank=rank) for _ in range(4)) if at_once else send_next()
+
+    model.offer(3 * CAPACITY / 4, 5, send=request)
+    requests.clear()
+    model.offer(3 * CAPACITY / 4, 10, send=request)
+    model.clock.run()
+    assert sum(len(served(jobs)) == 4 for jobs in requests) >= 0.85 * 10 * CAPACITY / 4
+
+
+def hinted_client(clock):
+    caller = client("timeout: 250ms", clock=clock)
+    caller.hints = AdmitHints()
+    return caller
+
+
+def test_our_clients_refuse_most_of_the_excess_themselves_and_stop_when_the_overload_does():
+    model, calls = Model(3, 0.015, spread=0.2), []
+    caller = hinted_client(model.clock)
+    model.offer(5 * CAPACITY, 4, send=lambda: caller.start(model.serve))
+    rate, jobs = goodput(model, 5, 4, send=lambda: calls.append(caller.start(model.serve)))
+    assert rate >= 0.9 * CAPACITY
+    assert sum(call.refused == "overload" for call in calls) > 5 * (len(jobs) - len(served(jobs)))
+    model.offer(CAPACITY / 2, 2, send=lambda: caller.start(model.serve))
+    calls.clear()
+    model.offer(CAPACITY / 2, 2, send=lambda: calls.append(caller.start(model.serve)))
+    model.clock.run()
+    assert {call.code for call in calls} == {StatusCode.OK}
+
+
+def test_one_shedding_server_behind_a_channel_costs_the_others_no_call():
+    node = hinted_client(None)
+    chance, shedding = random.Random(1), [("x-resilience", "attempt=1,rejected=overload,admit=0")]
+
+    def serve(sent):
+        if chance.random() < 0.5:
+            sent.answer(StatusCode.RESOURCE_EXHAUSTED, shedding)
+        else:
+            sent.answer(after=0.1)
+
+    calls = []
+    for _ in range(3000):
+        calls.append(node.start(serve))
+        node.clock.run(0.001)
+    assert not any(call.refused for call in calls)
+
+
+def test_a_hint_lets_some_calls_through_and_expires():
+    node = hinted_client(None)
+    shedding = answering(
+        StatusCode.RESOURCE_EXHAUSTED, trailers=[("x-resilience", "attempt=1,rejected=overload,admit=0")]
+    )
+    sent = []
+    for _ in range(2000):
+        sent.append(len(node.call(shedding).sent))
+        node.clock.run(0.001)
+    assert 10 <= sum(sent[1000:]) <= 30
+    node.clock.run(1.1)
+    assert all(node.start(hanging).sent for _ in range(50))

@@ -54,7 +54,7 @@ class Journal:
         """A call on which no policy acted leaves no record."""
         plan, events = self._plan, self._events
         if events and (code is not StatusCode.OK or any(each.name != "attempt" for each in events)):
-            plan.statistics.record_events(map(counted, events), now)
+            plan.statistics.record_events((counted(each) for each in events if each.name != "attempt"), now)
             record = CallRecord("client", plan.method, plan.target, started_at, now, code, attempts, events)
             self._unpublished.append(record._replace(context=context, is_grpc=not plan.is_command))
 

@@ -1,7 +1,7 @@
 """A concurrency limit that waits for harm.
 
     watching  There is no limit. A method that is late, or whose backlog is growing (see `trend`), starts a
-              test. It is then limited, together with any other that has slowed.
+              test. It is then limited, together with any other that has been delayed as much.
     testing   The limit is below what the server can work on, so that latency shows its floor. While calls are
               still late, it is cut further. A method that this does not help is let go, and its next test
               comes twice as late.
@@ -56,8 +56,9 @@ class AdaptiveLimit:
         self._pauses: defaultdict[Trend, float] = defaultdict(float)
         self._left_alone_until: defaultdict[Trend, float] = defaultdict(float)
         self._window = Window(0.0)
-        self._floor = self._rate = self._heard_at = self._counting_since = 0.0
+        self._delay = self._floor = self._rate = self._heard_at = self._counting_since = 0.0
         self._offered = self._refused = 0.0
+        self._is_far_off = False
         self._windows_to_test = self._test_interval = _WINDOWS_BETWEEN_TESTS
 
     def has_room(self, method: tuple[str, bool] | None) -> bool:
@@ -102,6 +103,8 @@ class AdaptiveLimit:
             del trend.open[holder]
         else:
             trend.given_up.add(holder)
+        if has_ended and (sample is not None or not is_news) and call.started_at >= self._window.since:
+            self._window.cleared_at.setdefault(trend, now)
         if not is_news:
             return
         trend.record(call, sample, now)
@@ -109,7 +112,7 @@ class AdaptiveLimit:
             self._heard_at = now
             if sample is not None:
                 self._measure(trend, call, sample, now)
-        elif trend.is_late or trend.is_growing or (self.limited and trend.is_slow and trend.has_risen):
+        elif trend.is_late or trend.is_growing or (self.limited and self._shares_delay(trend)):
             self._start_trial(method, trend, now)
         if self.limited:
             self.review(now)
@@ -123,18 +126,20 @@ class AdaptiveLimit:
     def _in_flight(self) -> int:
         return sum(len(trend.open) for trend in self.limited.values())
 
+    def _shares_delay(self, trend: Trend) -> bool:
+        """A queue delays all who wait in it alike, so a method that is delayed much less is in another."""
+        return trend.is_late or (trend.is_queueing and trend.delay >= self._delay / 2)
+
     def _start_trial(self, method: tuple[str, bool], trend: Trend, now: float) -> None:
         if now < self._left_alone_until[trend]:
             return
         if not self.limited:
-            self._rate = self._floor = 0.0
+            self._rate, self._floor, self._delay = 0.0, 0.0, trend.delay
             self._counting_since, self._offered, self._refused = now, 0, 0
             self._test_interval, self.latency = _WINDOWS_BETWEEN_TESTS, trend.quick
         work = self._rate * self._floor
         for name, each in self._trends.items():
-            shows_it = name == method or (
-                each.is_slow and each.has_risen and now >= self._left_alone_until[each]
-            )
+            shows_it = name == method or (self._shares_delay(each) and now >= self._left_alone_until[each])
             if shows_it and name not in self.limited:
                 self.limited[name] = each
                 self._on_trial[each] = math.inf if each.is_late else _HELPED * each.quick
@@ -144,7 +149,7 @@ class AdaptiveLimit:
         self._test(min(work, self.limit), now)
 
     def _test(self, limit: float, now: float) -> None:
-        self.state = State.TESTING
+        self.state, self._is_far_off = State.TESTING, False
         self._move(limit, now)
 
     def _move(self, limit: float, now: float) -> None:
@@ -152,11 +157,16 @@ class AdaptiveLimit:
 
     def _measure(self, trend: Trend, call: OpenCall, sample: Sample, now: float) -> None:
         window, latency = self._window, now - call.started_at
-        # A call that went in over the limit tells of the old backlog, unless it was quick all the same.
-        is_behind_backlog = call.concurrency > self.limit and (sample.was_late or latency > 2 * trend.calm)
+        # A call that went in over the limit tells of the old backlog, unless it was quick all the same, or
+        # an earlier one had already got through.
+        is_behind_backlog = (
+            call.concurrency > self.limit
+            and (sample.was_late or latency > 2 * trend.calm)
+            and call.started_at < window.cleared_at.get(trend, math.inf)
+        )
         if call.started_at < window.since or not call.concurrency or is_behind_backlog:
             return
-        window.add(trend, latency, call.concurrency, sample)
+        window.add(trend, latency, int(min(call.concurrency, self.limit)), sample)
         if window.is_conclusive(self.limit):
             self.latency = window.latency
             if self.state is State.TESTING:
@@ -196,8 +206,11 @@ class AdaptiveLimit:
         work = min(window.concurrency, self._rate * self._floor)
         target = self._limit_for(work, window)
         self._windows_to_test -= 1
-        if window.is_late or target < _LARGE_CUT * window.concurrency or not self._windows_to_test:
+        was_far_off, self._is_far_off = self._is_far_off, target < _LARGE_CUT * window.concurrency
+        if window.is_late or (was_far_off and self._is_far_off) or not self._windows_to_test:
             self._test(_TEST_DEPTH * work, now)
+        elif self._is_far_off:
+            self._move(self.limit, now)  # One window may be chance, and a test costs calls.
         elif target < window.concurrency:
             self._move((target + self.limit) / 2, now)
         else:

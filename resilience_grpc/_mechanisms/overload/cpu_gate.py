@@ -85,9 +85,11 @@ class CpuGate:
                 is_full = len(self._tickets) * self._cost > time_left
             if not is_full:
                 return ticket
-            self._decide(pushed_out := self.queue.push_out_worst(), False)
-        pushed_out.notify()
-        return ticket if pushed_out is not ticket else False
+            for each in (pushed_out := self.queue.push_out_worst()):
+                self._decide(each, False)
+        for each in pushed_out:
+            each.notify()
+        return False if ticket in pushed_out else ticket
 
     def leave(self, holder: Hashable) -> None:
         with self._lock:

@@ -56,12 +56,13 @@ class RankedQueue:
         waiting = next(lane for lane in self._lanes if lane).values()
         return (min(waiting, key=_level) if self.is_overloaded else next(iter(waiting)))[2]
 
-    def push_out_worst(self) -> Ticket:
-        """The caller must refuse it."""
+    def push_out_worst(self) -> list[Ticket]:
+        """The caller must refuse them. Once it is overloaded, a request's calls go together."""
         waiting = next(lane for lane in reversed(self._lanes) if lane).values()
         level, _, ticket = max(reversed(waiting), key=_level)
+        is_alone = not self.is_overloaded or level == _level(min(waiting, key=_level))
         self._cutoff, self._idle_turns = min(self._cutoff, level), 0
-        return ticket
+        return [ticket] if is_alone else [each[2] for each in waiting if each[0] == level]
 
     def note_turn(self, was_idle: bool) -> None:
         self._idle_turns = self._idle_turns + 1 if was_idle else 0

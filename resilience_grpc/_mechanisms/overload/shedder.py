@@ -16,6 +16,7 @@ from .trend import Sample
 SHORT_QUEUE = 16  # Room for the calls of a few requests to arrive together.
 _INTERVAL = 0.25
 _TOLERATED_WAIT = 0.1
+_ROUNDS_WAITED = 5
 _MOST_RANKS = 0.9 * RANKS
 _UNSEEN_REFUSALS = 10  # For each that we see, once our callers refuse most of the excess themselves.
 
@@ -51,7 +52,7 @@ class Shedder(Semaphore[LoadShedding]):
         if time_left <= 0:
             self._note_refusal(now)
             return False
-        pushed_out = None
+        pushed_out: list[Ticket] = []
         with self._lock:
             if not self._tickets:
                 self._busy_since = now
@@ -59,12 +60,14 @@ class Shedder(Semaphore[LoadShedding]):
             ticket = Ticket(holder, patience, self._useful_until(time_left, now), method)
             self._tickets[holder] = ticket
             self.queue.add(ticket, level, now)
-            if self.waiting > self._longest_queue(now):
-                self._decide(pushed_out := self.queue.push_out_worst(), False, now)
-        if pushed_out is not None:
-            pushed_out.notify()
+            if self.waiting > self._longest_queue(now) or self._has_straggler(time_left, now):
+                pushed_out = self.queue.push_out_worst()
+            for each in pushed_out:
+                self._decide(each, False, now)
+        for each in pushed_out:
+            each.notify()
         self._grant(now)
-        return ticket if pushed_out is not ticket else False
+        return False if ticket in pushed_out else ticket
 
     def release(self, holder: Hashable, now: float, sample: Sample | None = None) -> None:
         if self.queue.is_overloaded and holder in self.holders:
@@ -91,6 +94,13 @@ class Shedder(Semaphore[LoadShedding]):
             if is_short
             else self.settings.max_queue
         )
+
+    def _has_straggler(self, time_left: float, now: float) -> bool:
+        """A poor rank may be overtaken until its deadline, in a queue that never fills."""
+        if self.adaptive is None or not self.adaptive.limited:
+            return False
+        rounds = max(_ROUNDS_WAITED, SHORT_QUEUE / 2 / self.limit)
+        return now - self.queue.oldest_arrival(now) > min(rounds * self.adaptive.latency, time_left / 2)
 
     def _next_in_turn(self) -> Ticket:
         return self.queue.best()

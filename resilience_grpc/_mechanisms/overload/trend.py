@@ -4,10 +4,13 @@ Calls are grouped into *cohorts* by when they started, and a cohort is judged by
 delays even the quickest calls. Long polls, hurried callers and a slow tail do not.
 
 - The method is **late** when, in three cohorts in a row, even the quickest calls used nearly all their time.
-- Its backlog is **growing** when its quickest calls have slowed by half three times, older calls end before
-  newer ones, and the calls in flight would outlast a deadline at the best rate that the method has shown.
+- It is **queueing** when its quickest calls keep slowing by half, and yet overtake few older ones. Where the
+  work itself has become slower, the quickest calls overtake many.
+- Its backlog is **growing** when it has been queueing for a while, and the calls in flight would outlast a
+  deadline at the best rate that the method has shown.
 """
 
+import itertools
 import math
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -19,6 +22,7 @@ _COHORTS_IN_DEADLINE = 40
 _IN_A_ROW = 3
 _RISE = 1.5
 _SLOW = 3.0  # Times the calm latency.
+_FEW_OVERTAKEN = 0.15
 _PATIENCE = 20.0  # What a caller with a long deadline, or none, is taken to put up with.
 
 
@@ -30,9 +34,11 @@ class Sample(NamedTuple):
 
 
 class Cohort:
-    def __init__(self, started_at: float) -> None:
+    def __init__(self, started_at: float, ahead: int) -> None:
         self.started_at = started_at
+        self.ahead = ahead  # The calls that were in flight then.
         self.size = self.late = 0
+        self.allowed = math.inf  # The least that a late call had.
         self.served: list[tuple[float, float]] = []  # The latency and allowed time of each.
         self.is_full = False
 
@@ -51,30 +57,22 @@ class Trend:
         self.given_up: set[Hashable] = set()  # Open calls whose callers have gone.
         self.calm = math.inf  # The latency of its quickest calls, at their best.
         self.quick = 0.0  # The same, now.
+        self.delay = (
+            0.0  # How much longer than when calm its quickest calls take, up to the time that they have.
+        )
         self.rate = 0.0  # Calls served a second, at its recent best.
-        self.is_late = self.is_growing = False
         self._is_stream = is_stream
-        self._cohort = Cohort(now)
+        self._cohort = Cohort(now, 0)
         self._allowed = 0.0
         self._calm_rate = 0.0
         self.forget(now)
-
-    @property
-    def is_slow(self) -> bool:
-        return self.quick > _SLOW * self.calm
-
-    @property
-    def has_risen(self) -> bool:
-        """Lately, as opposed to having been slow for a long time."""
-        return self._rises > 0 or self._late_cohorts > 0
 
     def forget(self, now: float) -> None:
         """Calls that started before now are no evidence of what follows."""
         self._judged_until = now
         self._late_cohorts = self._rises = self._served = self._late = 0
-        self._level, self._level_cohort, self._counting_since = math.inf, self._cohort, now
-        self._before_level = self._cohort
-        self.is_late = self.is_growing = False
+        self._level, self._counting_since = math.inf, now
+        self.is_late = self.is_queueing = self.is_growing = False
 
     def start(self, holder: Hashable, concurrency: int, now: float) -> None:
         cohort = self._cohort
@@ -84,7 +82,7 @@ class Trend:
         ):
             cohort.is_full = True
             self._judge(cohort, now)
-            cohort = self._cohort = Cohort(now)
+            cohort = self._cohort = Cohort(now, len(self.open))
         is_counted = cohort.size < _MOST_IN_COHORT
         cohort.size += is_counted
         self.open[holder] = OpenCall(now, concurrency, cohort if is_counted else None)
@@ -99,7 +97,7 @@ class Trend:
         if sample is None:
             cohort.size -= 1
         elif sample.was_late:
-            cohort.late += 1
+            cohort.late, cohort.allowed = cohort.late + 1, min(cohort.allowed, sample.allowed)
         else:
             cohort.served.append((now - call.started_at, sample.allowed))
         if cohort.is_full:
@@ -112,10 +110,13 @@ class Trend:
         if len(cohort.served) >= tenth:
             self.quick, allowed = sorted(cohort.served)[tenth - 1]
             self.calm = min(self.calm, self.quick)
+            self.delay = self.quick - self.calm
             is_late = self.quick >= NEARLY_ALL * allowed
             self._follow_rise(cohort, allowed, now)
         elif cohort.size - cohort.late < tenth:
             self.quick = now - cohort.started_at
+            # A queue would have slowed calls before it made them late. A hang has no delay to share.
+            self.delay = min(self.quick, cohort.allowed) if self._rises else math.inf
             # Streams that never end of themselves are watches, and a deadline is how they are meant to end.
             is_late = not self._is_stream or self.calm < math.inf
         else:
@@ -134,20 +135,31 @@ class Trend:
         )
         elapsed = now - self._counting_since
         rate = self._served / elapsed if elapsed else 0.0
-        self.rate, self.is_growing = max(rate, self._calm_rate), False
-        earlier = self._level_cohort
+        self.rate = max(rate, self._calm_rate)
         if self.quick >= _RISE * self._level:
+            if not self._rises and self._served >= _FEWEST_IN_COHORT:
+                self._calm_rate = self.rate
             self._rises += 1
-            self._level, self._level_cohort, self._before_level = self.quick, cohort, earlier
+            self._level = self.quick
         elif self.quick < self._level / _RISE or elapsed > patience * (1 + self._rises):
             # It has fallen or levelled off, so this is the rate at which it keeps up.
             if self._served >= _MOST_IN_COHORT:
                 self._calm_rate = rate
-            self._level, self._level_cohort = self.quick, cohort
-            self._rises, self._served, self._counting_since = 0, 0, now
-        if self._rises >= _IN_A_ROW and (allowed < math.inf or not self._is_stream):
-            is_in_order = len(self._before_level.served) > self._before_level.size / 2
-            self.is_growing = is_in_order and len(self.open) >= self.rate * patience
+            self._level, self._counting_since = self.quick, now
+            self._rises = self._served = 0
+        is_rising = (
+            self._rises > 1 and self.quick > _SLOW * self.calm and (allowed < math.inf or not self._is_stream)
+        )
+        self.is_queueing = is_rising and self._has_kept_order(cohort)
+        self.is_growing = (
+            self.is_queueing and self._rises >= _IN_A_ROW and len(self.open) >= self.rate * patience
+        )
+
+    def _has_kept_order(self, cohort: Cohort) -> bool:
+        few = int(_FEW_OVERTAKEN * cohort.ahead) + 1
+        # Calls are kept in the order of their starting.
+        beyond_few = next(itertools.islice(self.open.values(), few, None), None)
+        return beyond_few is None or beyond_few.started_at >= cohort.started_at
 
 
 def sample_of(

@@ -15,6 +15,7 @@ class Window:
     def __init__(self, since: float) -> None:
         self.since = since
         self.allowed = 0.0
+        self.cleared_at: dict[Hashable, float] = {}  # When each method first saw one of them through.
         self._count = self._late = self._concurrency = 0
         self._seconds = self._squares = 0.0
         self._by_method: defaultdict[Hashable, list[float]] = defaultdict(list)

@@ -22,7 +22,7 @@ from ..._policy.schema import Replicas
 from ..dependency import Dependency
 from . import standing
 from .replica import Connection, Connectivity, Replica, ReplicaReading
-from .usual import Usual
+from .usual import SAME, Usual
 
 POLL = 0.005  # How often connections are looked at, while one is not serving.
 _HEALTH_PATIENCE = 0.25
@@ -132,7 +132,7 @@ class Balancer:
 
     def record_success(self, replica: Replica, method: str, latency: float, now: float) -> None:
         usual = self._usual.get(method) or self._usual_for(method)
-        replica.count_answer()
+        replica.count_answer(now - latency)
         replica.count_latency(latency, usual.slowness_of(latency, not replica.is_slow))
         if usual.failed_on:
             usual.failed_on = set()
@@ -240,14 +240,15 @@ class Balancer:
     def _learn(self, replica: Replica, result: Result, usual: Usual, now: float) -> None:
         dependency, latency = result.dependency, result.latency
         if dependency is Dependency.WELL:
-            replica.count_answer()
+            replica.count_answer(now - (latency or 0.0))
             usual.failed_on = set()
         elif dependency is Dependency.AT_FAULT:
-            replica.count_failure(result.timed_out)
+            replica.count_failure(result.timed_out, now)
         if dependency is Dependency.OVERLOADED:
             self._weigh_on(replica, max(_REFUSAL_WEIGHS_FOR, usual.latency), now)
         elif latency is not None and (slowness := usual.slowness_of(latency, learns=False)):
-            replica.count_latency(latency, slowness)  # It may have lost a hedge, and would have taken longer.
+            # One that lost a hedge, or was cut short, would have taken longer.
+            replica.count_latency(latency, slowness + SAME * (dependency is not Dependency.WELL))
         elif latency is not None and latency < usual.latency / 2:
             self._weigh_on(replica, usual.latency - latency, now)
 
@@ -259,7 +260,7 @@ class Balancer:
 
     def _reconsider(self, replica: Replica, now: float) -> None:
         with self._lock:
-            is_good = not (replica.failures_in_a_row or replica.slowness)
+            is_good = not (replica.is_suspect or replica.slowness)
             replica.good_in_a_row = replica.good_in_a_row + 1 if is_good else 0
             if replica.good_in_a_row >= standing.FORGIVEN_AFTER:
                 replica.strikes = 0

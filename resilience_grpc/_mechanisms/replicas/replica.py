@@ -54,6 +54,7 @@ class Replica:
         self.reached_at = -math.inf  # When its slow start began.
         self.latency: float | None = None
         self.recent_attempts = self.recent_failures = 0.0
+        self.failed_at = -math.inf  # Unless it has answered since.
         self.failures_in_a_row = self.timeouts_in_a_row = self.good_in_a_row = 0
         # The logarithms of how many times slower than usual it was: last time, and both of the last two.
         self.last_slowness = self.slowness = 0.0
@@ -66,18 +67,25 @@ class Replica:
         self._replaced_at, self._patience = -math.inf, _LEAST_PATIENCE
 
     @property
+    def is_suspect(self) -> bool:
+        return self.failed_at > -math.inf
+
+    @property
     def is_lagging(self) -> bool:
         return self.is_failing or self.is_slow
 
     def load(self, is_stream: bool) -> int:
         return len(self.streams if is_stream else self.calls) + self.phantoms
 
-    def count_answer(self) -> None:
+    def count_answer(self, started_at: float) -> None:
+        if started_at >= self.failed_at:  # One that began earlier does not show that it has mended.
+            self.failed_at = -math.inf
         self.recent_attempts = self.recent_attempts * _MEMORY + 1
         self.recent_failures *= _MEMORY
         self.failures_in_a_row = self.timeouts_in_a_row = 0
 
-    def count_failure(self, timed_out: bool) -> None:
+    def count_failure(self, timed_out: bool, now: float) -> None:
+        self.failed_at = now
         self.recent_attempts = self.recent_attempts * _MEMORY + 1
         self.recent_failures = self.recent_failures * _MEMORY + 1
         self.failures += 1

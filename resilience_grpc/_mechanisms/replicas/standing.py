@@ -1,6 +1,7 @@
 """Whether a replica is worse than its peers. When all are equally bad, none is.
 
-- It is **failing** if its last attempt failed, and it fails several times as often as the peers that are not.
+- It is **failing** if it has not answered since its last failure, and it fails several times as often as
+  the peers that are not.
 - It is **slow** if its last two attempts were, by a margin over the median replica's.
 - Either way it *lags*. It then gets one probe now and then, and one good result ends that. Each relapse is a
   strike, which makes probes rarer, and a run of good results clears the strikes.
@@ -32,7 +33,7 @@ def compare(present: Sequence[Replica], latest: Replica, minds_latency: bool) ->
     for replica in sorted(present, key=lambda each: each is not latest):
         was_failing = replica.is_failing
         replica.is_slow = minds_latency and replica.slowness - usual_slowness > SAME
-        replica.is_failing = replica.failures_in_a_row > 0 and _fails_more(replica, present)
+        replica.is_failing = replica.is_suspect and _fails_more(replica, present)
         if was_failing and not replica.is_failing and replica is not latest:
             replica.strikes = 0  # Its peers are no better, so the fault was not its own.
     return [each for each in were_sound if each.is_lagging]
@@ -40,11 +41,13 @@ def compare(present: Sequence[Replica], latest: Replica, minds_latency: bool) ->
 
 def strike(replica: Replica, picks: int, eject: Eject | None, now: float) -> None:
     """For a replica that has begun to lag, or whose probe has shown that it still does."""
-    # The first run of failures is followed up quickly, to see whether it calls for ejection.
-    is_first_run = eject is not None and replica.strikes == 1 and replica.failures_in_a_row > 1
-    if not (eject is not None and is_first_run and replica.failures_in_a_row < eject.consecutive_failures):
+    # A run of failures is followed up quickly, to see whether it calls for ejection.
+    is_run = (
+        eject is not None and replica.strikes and 1 < replica.failures_in_a_row < eject.consecutive_failures
+    )
+    if not is_run:
         replica.strikes = min(_MOST_STRIKES, replica.strikes + 1)
-    replica.probe_at_pick = picks + _FIRST_GAP * _GAP_GROWTH ** (replica.strikes - 1)
+    replica.probe_at_pick = picks + _FIRST_GAP * (1 if is_run else _GAP_GROWTH ** (replica.strikes - 1))
     replica.probe_at = now + _LONGEST_GAP
 
 
