@@ -122,6 +122,10 @@ class Client:
             else partial(module.insecure_channel, address)
         )
         standard = resilience is not None and attach == "interceptor"
+        if attach == "replicas":
+            open_channel = resilience.channel if runtime == "sync" else partial(LOOP.call, resilience.aio_channel)
+            self.channel = open_channel(address, credentials, options, interceptors=inner, **attaching)
+            return
         if runtime == "sync":
             ours = [resilience.client_interceptor(**attaching)] if standard else []
             channel = connect(options)

@@ -7,6 +7,7 @@ from resilience_grpc._core.client.fast_path import begin_fast, leave_fast_path, 
 from resilience_grpc._core.plans import states
 from resilience_grpc._core.plans.plans import FAST_FIELDS, ClientPlan
 from resilience_grpc._core.wire import Header, format_header, read_header, read_trailer
+from resilience_grpc._mechanisms import tenants
 from resilience_grpc._mechanisms.backoff import full_jitter
 from resilience_grpc._mechanisms.breaker import Breaker, State
 from resilience_grpc._mechanisms.budget import Budget
@@ -68,5 +69,6 @@ __all__ = [
     "states",
     "succeed_fast",
     "take_snapshot",
+    "tenants",
     "watcher",
 ]

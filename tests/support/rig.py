@@ -12,7 +12,11 @@ QUICK = "backoff: {initial: 1ms, max: 2ms}"
 
 
 def in_flight(resilience):
-    return sum(abs(getattr(state, "in_flight", 0)) for state in resilience._registry.mechanisms().values())
+    registry = resilience._registry
+    states = [
+        each for state in registry.mechanisms().values() for each in getattr(state, "mechanisms", lambda state=state: [state])()
+    ]
+    return sum(abs(getattr(state, "in_flight", 0)) for state in [*states, *registry.replicas(0)])
 
 
 def mechanism(resilience, name):
@@ -55,6 +59,14 @@ class Rig:
         self._cleanup.callback(client.close)
         return client
 
+    def balanced(self, runtime, addresses, resilience, **options):
+        """`addresses` may also be a list of servers."""
+        if isinstance(addresses, list):
+            addresses = [getattr(each, "address", each) for each in addresses]
+        client = Client(runtime, addresses, resilience, "replicas", **options)
+        self._cleanup.callback(client.close)
+        return client
+
     def close(self):
         with self._cleanup:
             for gate in self._gates:
@@ -76,3 +88,7 @@ def failures_counted(resilience):
 
 def health_probes(channel):
     return list(channel._prober._probes.values())
+
+
+def tenant_count(registry):
+    return sum(len(state._entries) for key, state in registry.mechanisms().items() if key.mechanism.endswith(".by"))

@@ -194,6 +194,7 @@ class Server:
         deserializer=None,
         setup=None,
         credentials=None,
+        address="127.0.0.1:0",
         **options,
     ):
         self.runtime, self.resilience = runtime, resilience
@@ -217,9 +218,9 @@ class Server:
         if setup:
             setup(self._server)
         if credentials:
-            port = self._server.add_secure_port("127.0.0.1:0", credentials)
+            port = self._server.add_secure_port(address, credentials)
         else:
-            port = self._server.add_insecure_port("127.0.0.1:0")
+            port = self._server.add_insecure_port(address)
         self.address = f"127.0.0.1:{port}"
         if runtime == "sync":
             self._server.start()

@@ -103,7 +103,7 @@ def without_our_trailer(result):
     return result
 
 
-@pytest.mark.parametrize("attach", ATTACHMENTS)
+@pytest.mark.parametrize("attach", [*ATTACHMENTS, "replicas"])
 @pytest.mark.parametrize("style", STYLES, ids=str)
 def test_every_scenario_looks_the_same_as_through_a_bare_channel_and_server(rig, runtime, style, attach):
     policy = rig.policy(client=CLIENT, server=SERVER)
