@@ -7,10 +7,11 @@ import grpc
 from grpc import StatusCode
 
 from .._policy.problems import printable
+from .._runtime.own_channels import own_channel
 from . import messages
 from .decoding import decode
 from .encoding import sendable
-from .errors import AdminError
+from .errors import AdminError, NotListening
 from .reading import Reading
 from .server import KEEPALIVE
 
@@ -35,10 +36,11 @@ class AdminClient:
         self.address = address
         self._uses_tls = credentials is not None
         options = [*_OPTIONS, *([("grpc.ssl_target_name_override", server_name)] if server_name else [])]
-        if credentials is None:
-            self._channel = grpc.insecure_channel(address, options)
-        else:
-            self._channel = grpc.secure_channel(address, credentials, options)
+        with own_channel():
+            if credentials is None:
+                self._channel = grpc.insecure_channel(address, options)
+            else:
+                self._channel = grpc.secure_channel(address, credentials, options)
         self._watch = self._channel.unary_stream(
             f"/{messages.SERVICE}/WatchSnapshots",
             messages.WatchSnapshotsRequest.SerializeToString,
@@ -98,7 +100,7 @@ class AdminClient:
             case StatusCode.DEADLINE_EXCEEDED:
                 return AdminError("it did not answer in time")
             case StatusCode.UNAVAILABLE if "connection refused" in details.lower():
-                return AdminError("nothing is listening there")
+                return NotListening()
             case StatusCode.UNAVAILABLE if not self._uses_tls and "failed to connect" in details:
                 return AdminError(f"cannot connect; if the port uses TLS, pass --tls or --ca ({details})")
             case StatusCode.UNAVAILABLE | StatusCode.CANCELLED:

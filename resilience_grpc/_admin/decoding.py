@@ -11,6 +11,7 @@ from .._telemetry.snapshot import (
     Counts,
     LimitSnapshot,
     MethodSnapshot,
+    ReplicaSnapshot,
     Snapshot,
 )
 from . import messages
@@ -24,22 +25,28 @@ _LONGEST = 1e15
 
 def decode(parts: Iterable[Any]) -> Iterator[Reading]:
     methods: list[MethodSnapshot] = []
+    replicas: list[ReplicaSnapshot] = []
     size = 0
     for part in parts:
         size += part.ByteSize()
-        if size > MAX_SNAPSHOT_BYTES or len(methods) + len(part.methods) > MAX_METHODS:
+        entries = len(methods) + len(part.methods) + len(replicas) + len(part.replicas)
+        if size > MAX_SNAPSHOT_BYTES or entries > MAX_METHODS:
             raise AdminError(
-                f"its snapshot is over {MAX_METHODS:,} methods or {MAX_SNAPSHOT_BYTES >> 20} MiB"
+                f"its snapshot is over {MAX_METHODS:,} methods and replicas or {MAX_SNAPSHOT_BYTES >> 20} MiB"
             )
         methods.extend(map(_method, part.methods))
+        replicas.extend(map(_replica, part.replicas))
         if part.HasField("process"):
-            yield _reading(part.process, tuple(methods))
-            methods, size = [], 0
+            yield _reading(part.process, tuple(methods), tuple(replicas))
+            methods, replicas, size = [], [], 0
 
 
-def _reading(process: Any, methods: tuple[MethodSnapshot, ...]) -> Reading:
+def _reading(
+    process: Any, methods: tuple[MethodSnapshot, ...], replicas: tuple[ReplicaSnapshot, ...]
+) -> Reading:
     return Reading(
         process_id=process.id,
+        name=process.name,
         host=process.host,
         pid=process.pid,
         started_at=_seconds(process.started_at),
@@ -51,6 +58,8 @@ def _reading(process: Any, methods: tuple[MethodSnapshot, ...]) -> Reading:
             reloads=process.reloads,
             failed_reloads=process.failed_reloads,
             policy_error=optional(process, "policy_error"),
+            replicas=replicas,
+            shed_calls=process.shed_calls,
         ),
     )
 
@@ -73,6 +82,27 @@ def _method(method: Any) -> MethodSnapshot:
         breaker=_breaker(optional(method, "breaker")),
         limit=_limit(optional(method, "limit")),
         budget=None if budget is None else BudgetSnapshot(name=budget.name, retries_left=budget.retries_left),
+        in_flight=method.in_flight,
+        oldest_in_flight=_figure(method, "oldest_in_flight_seconds"),
+        stuck=method.stuck,
+        usual_latency=_figure(method, "usual_latency_seconds"),
+        recent_rate=_figure(method, "recent_rate"),
+        refused_by=optional(method, "refused_by"),
+    )
+
+
+def _replica(replica: Any) -> ReplicaSnapshot:
+    return ReplicaSnapshot(
+        target=optional(replica, "target"),
+        services=tuple(replica.services),
+        address=replica.address,
+        state=messages.REPLICA_STATES.word(replica.state),
+        in_flight=replica.in_flight,
+        latency=_figure(replica, "latency_seconds"),
+        attempts=replica.attempts,
+        failures=replica.failures,
+        ejections=replica.ejections,
+        ejected_for=_seconds(replica.ejected_for_seconds),
     )
 
 
@@ -100,6 +130,10 @@ def _limit(limit: Any) -> LimitSnapshot | None:
         waiting=limit.waiting,
         is_adaptive=limit.is_adaptive,
     )
+
+
+def _figure(message: Any, field: str) -> float | None:
+    return _seconds(getattr(message, field)) if message.HasField(field) else None
 
 
 def _seconds(value: float) -> float:

@@ -1,27 +1,28 @@
 """Snapshots as messages."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from .._telemetry.snapshot import LimitSnapshot, MethodSnapshot
+from .._telemetry.snapshot import LimitSnapshot, MethodSnapshot, ReplicaSnapshot, Snapshot
 from . import messages
 from .reading import Reading
 
 PART_BYTES = 256 * 1024
 MAX_TEXT = 2000
+_MAX_SERVICES = 200  # Of a replica, which must fit in a part.
 
 _COUNTS = tuple(messages.Counts.DESCRIPTOR.fields_by_name)
 
 
-def encode_methods(methods: Iterable[MethodSnapshot]) -> list[bytes]:
+def encode_lists(snapshot: Snapshot) -> list[bytes]:
     """Every part of a snapshot but the last."""
     parts, part, size = [], messages.SnapshotPart(), 0
-    for method in methods:
-        size += _add_method(part, method).ByteSize()
+    for entry in snapshot.methods + snapshot.replicas:
+        added = _add_method(part, entry) if isinstance(entry, MethodSnapshot) else _add_replica(part, entry)
+        size += added.ByteSize()
         if size >= PART_BYTES:
             parts.append(part.SerializeToString())
             part, size = messages.SnapshotPart(), 0
-    return [*parts, part.SerializeToString()] if part.methods else parts
+    return [*parts, part.SerializeToString()] if part.methods or part.replicas else parts
 
 
 def encode_process(reading: Reading) -> bytes:
@@ -38,6 +39,8 @@ def encode_process(reading: Reading) -> bytes:
         "reloads": snapshot.reloads,
         "failed_reloads": snapshot.failed_reloads,
         "policy_error": sendable(snapshot.policy_error),
+        "name": sendable(reading.name),
+        "shed_calls": snapshot.shed_calls,
     }
     return bytes(messages.SnapshotPart(process=process).SerializeToString())
 
@@ -66,6 +69,27 @@ def _add_method(part: Any, method: MethodSnapshot) -> Any:
         },
         limit=_limit(method.limit),
         budget=budget and {"name": sendable(budget.name), "retries_left": budget.retries_left},
+        in_flight=method.in_flight,
+        oldest_in_flight_seconds=method.oldest_in_flight,
+        stuck=method.stuck,
+        usual_latency_seconds=method.usual_latency,
+        recent_rate=method.recent_rate,
+        refused_by=sendable(method.refused_by),
+    )
+
+
+def _add_replica(part: Any, replica: ReplicaSnapshot) -> Any:
+    return part.replicas.add(
+        target=sendable(replica.target),
+        services=map(sendable, replica.services[:_MAX_SERVICES]),
+        address=sendable(replica.address),
+        state=messages.REPLICA_STATES.number(replica.state),
+        in_flight=replica.in_flight,
+        latency_seconds=replica.latency,
+        attempts=replica.attempts,
+        failures=replica.failures,
+        ejections=replica.ejections,
+        ejected_for_seconds=replica.ejected_for,
     )
 
 

@@ -14,7 +14,7 @@ import grpc
 
 from .._core.plans.registry import Registry
 from .._telemetry.snapshot import take_snapshot
-from .encoding import encode_methods, encode_process
+from .encoding import encode_lists, encode_process
 from .reading import Reading
 
 MAX_WATCHERS = 8
@@ -26,7 +26,8 @@ _SHARE_OF_A_CORE = 0.1
 
 
 class Feed:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, name: str) -> None:
+        self._name = name
         self._registry = registry
         self._process_id = uuid.uuid4().hex
         self._places = threading.BoundedSemaphore(MAX_WATCHERS)
@@ -62,14 +63,15 @@ class Feed:
         started_at, cpu_before = time.monotonic(), time.thread_time()
         snapshot = take_snapshot(self._registry, started_at)
         finished_at = time.monotonic()
-        parts = encode_methods(snapshot.methods)
+        parts = encode_lists(snapshot)
         reading = Reading(
             process_id=self._process_id,
+            name=self._name,
             host=socket.gethostname(),
             pid=os.getpid(),
             started_at=started_at,
             finished_at=finished_at,
             interval=max(SHORTEST_INTERVAL, (time.thread_time() - cpu_before) / _SHARE_OF_A_CORE),
-            snapshot=replace(snapshot, methods=()),  # Kept only in their encoded form.
+            snapshot=replace(snapshot, methods=(), replicas=()),  # Kept only in their encoded form.
         )
         return reading, parts

@@ -51,4 +51,5 @@ class Words:
 SIDES = Words("Side")
 STATES = Words("Breaker.State")
 HOLDERS = Words("Breaker.Holder")
+REPLICA_STATES = Words("Replica.State")
 ACTIONS = Words("ForceBreakerRequest.Action")

@@ -14,3 +14,4 @@ class Reading:
     finished_at: float
     interval: float  # Until the next one.
     snapshot: Snapshot
+    name: str = ""  # Of its service, if it was given one.

@@ -1,7 +1,10 @@
 """The admin port: a gRPC server with its own threads, so that it answers while the application is stuck."""
 
+import contextlib
+import errno
 import logging
 import os
+import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,7 +14,7 @@ import grpc
 
 from .._core.plans.registry import Registry
 from . import messages
-from .addresses import is_loopback, split_address
+from .addresses import is_loopback, split_ports
 from .control import Control
 from .feed import MAX_WATCHERS, Feed
 
@@ -33,6 +36,7 @@ _OPTIONS = [
 ]
 # More than the watchers, so that a breaker can be forced however many people are looking.
 _MAX_CALLS = 2 * MAX_WATCHERS
+_LONGEST_NAME = 200
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -51,14 +55,15 @@ class AdminServer:
         *,
         credentials: grpc.ServerCredentials | None,
         allow_control: bool,
+        name: str | None = None,
     ) -> None:
-        host, _ = split_address(address)
+        host, ports = split_ports(address)
         self._pid = os.getpid()
-        handler = _handler(Feed(registry), Control(registry, allow_control))
+        handler = _handler(Feed(registry, _service_name(name)), Control(registry, allow_control))
         self._server = grpc.server(
             _DaemonThreads(), [handler], options=_OPTIONS, maximum_concurrent_rpcs=_MAX_CALLS
         )
-        self.port = self._bind(address, credentials)
+        self.port = self._bind(address, host, ports, credentials)
         self.address = f"{host}:{self.port}"
         self._server.start()
         if allow_control and credentials is None and not is_loopback(host):
@@ -76,16 +81,41 @@ class AdminServer:
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
 
-    def _bind(self, address: str, credentials: grpc.ServerCredentials | None) -> int:
+    def _bind(self, address: str, host: str, ports: range, credentials: grpc.ServerCredentials | None) -> int:
+        for port in ports:
+            if _is_taken(host, port):
+                continue
+            with contextlib.suppress(RuntimeError):  # Another worker may have been quicker.
+                if credentials is None:
+                    return self._server.add_insecure_port(f"{host}:{port}")
+                return self._server.add_secure_port(f"{host}:{port}", credentials)
+        causes = f"{'every' if len(ports) > 1 else 'the'} port is in use, or the host is not this machine's"
+        if credentials is not None:
+            causes += ", or the key or certificate is invalid"
+        raise OSError(f"the admin service cannot listen on {address}: {causes}")
+
+
+def _service_name(name: str | None) -> str:
+    if name is None:
+        return os.environ.get("OTEL_SERVICE_NAME", "").strip()[:_LONGEST_NAME]
+    if not (isinstance(name, str) and 0 < len(name.strip()) <= _LONGEST_NAME):
+        raise ValueError(f"expected a name of 1 to {_LONGEST_NAME} characters, not {name!r:.80}")
+    return name.strip()
+
+
+def _is_taken(host: str, port: int) -> bool:
+    """gRPC logs an error for each port that it finds taken, and is content with one of a name's addresses."""
+    try:
+        addresses = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return False
+    for family, *_, address in addresses:
         try:
-            if credentials is None:
-                return self._server.add_insecure_port(address)
-            return self._server.add_secure_port(address, credentials)
-        except RuntimeError:
-            causes = "the port is in use, or the host is not this machine's"
-            if credentials is not None:
-                causes += ", or the key or certificate is invalid"
-            raise OSError(f"the admin service cannot listen on {address}: {causes}") from None
+            socket.create_server(address, family=family).close()
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return True
+    return False
 
 
 def _handler(feed: Feed, control: Control) -> grpc.GenericRpcHandler:

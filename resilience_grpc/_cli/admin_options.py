@@ -3,19 +3,18 @@
 import argparse
 import os
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import TypeVar
 
 import grpc
 
-from .._admin.addresses import split_address
 from .._admin.client import AdminClient
-from .._admin.errors import AdminError
+from .._admin.discovery import MAX_ADDRESSES, Connect, Host, Location, look_up, parse_location
+from .._admin.errors import AdminError, NotListening
 from .errors import UserError
 
-MAX_ADDRESSES = 1000
 _MAX_PEM_BYTES = 1024 * 1024
 
 _T = TypeVar("_T")
@@ -25,9 +24,10 @@ def add_admin_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "addresses",
         nargs="+",
-        type=_address,
+        type=_location,
         metavar="ADDRESS",
-        help="HOST:PORT of a process's serve_admin(), or a PORT on this machine",
+        help="HOST:PORT of a process's serve_admin(), or a PORT on this machine. A port may be a range, as "
+        "in 9901-9908, and dns:///NAME:PORT stands for every address of that name",
     )
     tls = parser.add_argument_group("TLS", "For admin ports that have credentials. Each implies --tls.")
     tls.add_argument("--tls", action="store_true", help="connect with TLS, trusting the public authorities")
@@ -37,16 +37,21 @@ def add_admin_arguments(parser: argparse.ArgumentParser) -> None:
     tls.add_argument("--server-name", metavar="NAME", help="expect this name in the processes' certificates")
 
 
-@contextmanager
-def admin_clients(arguments: argparse.Namespace) -> Iterator[list[AdminClient]]:
-    addresses = list(dict.fromkeys(arguments.addresses))
-    if len(addresses) > MAX_ADDRESSES:
-        raise UserError(f"{len(addresses):,} addresses are more than the limit of {MAX_ADDRESSES:,}")
+def locations(arguments: argparse.Namespace) -> list[Location]:
+    distinct: list[Location] = list(dict.fromkeys(arguments.addresses))
+    _check_size(sum(len(each.ports) for each in distinct))
+    return distinct
+
+
+def connector(arguments: argparse.Namespace) -> Connect:
     credentials = _credentials(arguments)
-    with ExitStack() as stack:
-        yield [
-            stack.enter_context(AdminClient(each, credentials, arguments.server_name)) for each in addresses
-        ]
+
+    def connect(address: str, location: Location) -> AdminClient:
+        # A certificate is for the name, and not for the addresses that it has today.
+        looked_up = location.host if location.is_dns and credentials is not None else None
+        return AdminClient(address, credentials, arguments.server_name or looked_up)
+
+    return connect
 
 
 def ask_each(arguments: argparse.Namespace, ask: Callable[[AdminClient], _T]) -> dict[str, _T | AdminError]:
@@ -58,18 +63,39 @@ def ask_each(arguments: argparse.Namespace, ask: Callable[[AdminClient], _T]) ->
         except AdminError as error:
             return error
 
+    connect = connector(arguments)
+    results: dict[str, _T | AdminError] = {}
+    hosts: list[Host] = []
+    for location in locations(arguments):
+        try:
+            hosts += look_up(location)
+        except AdminError as error:
+            results[str(location)] = error
+    found = {address: host.location for host in hosts for address in host.addresses}
+    _check_size(len(found))
     # The clients close first, which is what ends the threads after an interrupt.
-    with ThreadPoolExecutor(MAX_ADDRESSES) as pool, admin_clients(arguments) as clients:
-        return dict(zip((client.address for client in clients), pool.map(attempt, clients), strict=True))
+    with ThreadPoolExecutor(MAX_ADDRESSES) as pool, ExitStack() as stack:
+        clients = [stack.enter_context(connect(*each)) for each in found.items()]
+        answers = dict(zip(found, pool.map(attempt, clients), strict=True))
+    for host in hosts:
+        # A range has ports to spare, but a host with no process at all was not reached.
+        in_use = {
+            each: answers[each] for each in host.addresses if not isinstance(answers[each], NotListening)
+        }
+        results |= in_use or {str(host): NotListening()}
+    return results
 
 
-def _address(text: str) -> str:
-    address = f"127.0.0.1:{text}" if text.isdecimal() else text
+def _check_size(addresses: int) -> None:
+    if addresses > MAX_ADDRESSES:
+        raise UserError(f"{addresses:,} addresses are more than the limit of {MAX_ADDRESSES:,}")
+
+
+def _location(text: str) -> Location:
     try:
-        split_address(address)
+        return parse_location(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    return address
 
 
 def _credentials(arguments: argparse.Namespace) -> grpc.ChannelCredentials | None:

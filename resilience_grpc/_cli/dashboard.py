@@ -5,7 +5,8 @@ import threading
 import webbrowser
 
 from .._admin.addresses import is_loopback
-from .admin_options import add_admin_arguments, admin_clients
+from .._dashboard.fleet import Fleet
+from .admin_options import add_admin_arguments, connector, locations
 from .errors import UserError
 
 
@@ -31,18 +32,18 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("--port must be from 0 to 65535")
     if not host or not host.isascii():
         raise UserError("--host must be an IP address or a host name")
-    with admin_clients(arguments) as clients:
-        try:
-            dashboard = Dashboard(clients, host, port, arguments.allow_host)
-        except OSError as error:
-            cause = "it is in use; --port 0 picks a free one" if error.errno == errno.EADDRINUSE else error
-            raise UserError(f"cannot listen on port {port} of {host!r}: {cause}") from None
-        with dashboard:
-            if not is_loopback(host):
-                print("The page has no login: anyone who can reach this port can read it.", file=sys.stderr)
-            print(f"Dashboard at {dashboard.url}", flush=True)
-            if arguments.open:
-                # A browser that runs in the terminal does not return until it is closed.
-                threading.Thread(target=webbrowser.open, args=(dashboard.url,), daemon=True).start()
-            dashboard.run()
+    fleet = Fleet(locations(arguments), connector(arguments))
+    try:
+        dashboard = Dashboard(fleet, host, port, arguments.allow_host)
+    except OSError as error:
+        cause = "it is in use; --port 0 picks a free one" if error.errno == errno.EADDRINUSE else error
+        raise UserError(f"cannot listen on port {port} of {host!r}: {cause}") from None
+    with dashboard:
+        if not is_loopback(host):
+            print("The page has no login: anyone who can reach this port can read it.", file=sys.stderr)
+        print(f"Dashboard at {dashboard.url}", flush=True)
+        if arguments.open:
+            # A browser that runs in the terminal does not return until it is closed.
+            threading.Thread(target=webbrowser.open, args=(dashboard.url,), daemon=True).start()
+        dashboard.run()
     return 0

@@ -5,7 +5,7 @@ import contextlib
 import ipaddress
 import re
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from importlib.resources import files
 
 from starlette.applications import Starlette
@@ -17,16 +17,29 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .board import Board
-from .sources import Source
+from .sources import Sighting
 
 MAX_FILTER = 200
 _UPDATE_PAUSE = 0.25
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
+_SCRIPTS = (
+    "page",
+    "address",
+    "cards",
+    "details",
+    "events",
+    "header",
+    "layout",
+    "map",
+    "origins",
+    "processes",
+    "text",
+)
 _FILES = {
     "/": ("index.html", "text/html"),
     "/dashboard.css": ("dashboard.css", "text/css"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "cards", "processes", "text")},
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 _HEADERS = {
     "content-security-policy": (
@@ -41,13 +54,14 @@ _HEADERS = {
 }
 
 
-def create_app(sources: Sequence[Source], host_names: Collection[str]) -> Starlette:
+def create_app(sightings: Callable[[float], Sequence[Sighting]], host_names: Collection[str]) -> Starlette:
     board = Board()
 
     async def keep_updating() -> None:
         # With no page open too, so that one opened later shows what led up to now.
         while True:
-            board.update([source.latest for source in sources], time.monotonic())
+            now = time.monotonic()
+            board.update(sightings(now), now)
             await asyncio.sleep(_UPDATE_PAUSE)
 
     @contextlib.asynccontextmanager
@@ -62,7 +76,7 @@ def create_app(sources: Sequence[Source], host_names: Collection[str]) -> Starle
         search = request.query_params.get("filter", "")
         if len(search) > MAX_FILTER:
             return PlainTextResponse(f"The filter is longer than {MAX_FILTER} characters.", 400)
-        return JSONResponse(board.view(search))
+        return JSONResponse(board.view(search, request.query_params.get("card", "")))
 
     return Starlette(
         routes=[Route("/state", state), *(_file(path, *file) for path, file in _FILES.items())],

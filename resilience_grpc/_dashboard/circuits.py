@@ -1,37 +1,16 @@
 """One method at one target, merged over every process that reports it."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import fields
-from enum import IntEnum
-from operator import attrgetter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
-from .._mechanisms.histogram import Histogram
-from .._telemetry.snapshot import Counts, MethodSnapshot
-from .sources import Sighting
-
-_MOSTLY_FAILING = 50
-_FAILING = 10
-_DEGRADED = 1
-# One error in a quiet method is a high percentage, and must not outrank an outage.
-_FEWEST_FAILURES = 5
-_SLOW_SHARE = 0.1
-
-_counts_as_tuple = attrgetter(*(field.name for field in fields(Counts)))
-
-
-class Condition(IntEnum):
-    """Worst first. The steps are coarse, so that noise in a figure does not reorder the page."""
-
-    OPEN = 0
-    HALF_OPEN = 1
-    MOSTLY_FAILING = 2
-    FAILING = 3
-    DEGRADED = 4
-    STALE = 5
-    HEALTHY = 6
-    IDLE = 7
+from .._telemetry.snapshot import MethodSnapshot, ReplicaSnapshot
+from .figures import Condition, Figures
+from .names import Names, service_of
+from .processes import Process
 
 
 class CircuitKey(NamedTuple):
@@ -39,83 +18,91 @@ class CircuitKey(NamedTuple):
     side: str
     target: str | None
 
+    @property
+    def id(self) -> str:
+        """Short enough for a URL, and the same in every dashboard."""
+        return hashlib.blake2s(ascii(tuple(self)).encode(), digest_size=8).hexdigest()
+
 
 class Member(NamedTuple):
-    address: str
-    method: MethodSnapshot
+    process: Process
+    figures: Figures
 
 
 class Circuit:
     """Its figures are those of the live processes, or the last known if there are none."""
 
-    def __init__(self, key: CircuitKey, live: list[Member], stale: list[Member]) -> None:
+    def __init__(self, key: CircuitKey, members: list[Member], names: Names) -> None:
+        live = [member for member in members if member.process.is_live]
         self.key = key
         self.is_stale = not live
-        self.left_out = len(stale) if live else 0
-        self.members = live or stale
-        self.methods = methods = [member.method for member in self.members]
-        self.counts = Counts(
-            *map(sum, zip(*(_counts_as_tuple(each.counts) for each in methods), strict=True))
-        )
-        self.rate = sum(
-            each.counts.calls / each.window_seconds for each in methods if each.window_seconds >= 1
-        )
-        self.breakers = [each.breaker for each in methods if each.breaker]
-        self.limits = [each.limit for each in methods if each.limit]
-        self.budgets = [each.budget for each in methods if each.budget]
-        self.condition = self._condition()
+        self.left_out = len(members) - len(live) if live else 0
+        self.members = live or members
+        self.figures = _added(self.members)
+        self.callers: list[str] = []  # Of a server, as far as they are watched.
+        self.callees = names.callees(key.method, key.target) if key.side == "client" else []
 
-    @property
-    def latency(self) -> Histogram:
-        return sum((each.latency for each in self.methods), Histogram())
-
-    @property
-    def unserved_share(self) -> float:
-        """Unlike the error percentage, this counts what a breaker refused."""
-        unserved = self._failures + self.counts.short_circuited
-        return unserved / self.counts.calls if unserved else 0.0
-
-    @property
-    def _failures(self) -> int:
-        return self.counts.failed
-
-    def addresses_in_state(self, state: str) -> list[str]:
-        return [address for address, each in self.members if each.breaker and each.breaker.state == state]
-
-    def _condition(self) -> Condition:
+    @cached_property
+    def condition(self) -> Condition:
         if self.is_stale:
             return Condition.STALE
-        if self.addresses_in_state("open"):
-            return Condition.OPEN
-        if self.addresses_in_state("half_open"):
-            return Condition.HALF_OPEN
-        if self._failures >= _FEWEST_FAILURES and (percentage := self.counts.error_percentage) >= _FAILING:
-            return Condition.MOSTLY_FAILING if percentage >= _MOSTLY_FAILING else Condition.FAILING
-        if self._is_degraded():
-            return Condition.DEGRADED
-        return Condition.HEALTHY if self.counts.calls else Condition.IDLE
+        # The total of a large fleet would hide a process that fails every call.
+        if self.troubled or any(replica.state != "serving" for replica in self.replicas()):
+            return min(self.figures.condition, Condition.DEGRADED)
+        return self.figures.condition
 
-    def _is_degraded(self) -> bool:
-        counts = self.counts
-        return (
-            counts.error_percentage >= _DEGRADED
-            or counts.slow_success > _SLOW_SHARE * counts.calls
-            or any((counts.short_circuited, counts.fallbacks, counts.would_reject))
-            # A breaker that someone forced closed protects nothing, and is easy to forget.
-            or any(breaker.held_by or breaker.state != "closed" for breaker in self.breakers)
-        )
+    @cached_property
+    def troubled(self) -> list[Member]:
+        troubled = (member for member in self.members if member.figures.condition.is_trouble)
+        return sorted(troubled, key=lambda member: member.figures.condition)
+
+    @cached_property
+    def by_service(self) -> dict[str, Figures]:
+        """For a client these are its callers."""
+        groups = defaultdict(list)
+        for member in self.members:
+            groups[member.process.service].append(member)
+        return {name: self.figures if len(groups) == 1 else _added(group) for name, group in groups.items()}
+
+    def replicas(self) -> Iterator[ReplicaSnapshot]:
+        """As each of its processes sees them."""
+        if self.key.side == "client":
+            channel = self.key.target, service_of(self.key.method)
+            for process, _ in self.members:
+                yield from process.replicas.get(channel, ())
 
 
-def merge(sightings: Iterable[Sighting], now: float) -> list[Circuit]:
-    groups: defaultdict[CircuitKey, tuple[list[Member], list[Member]]] = defaultdict(lambda: ([], []))
-    counted = set()
-    # The live come first, for a process that is given under two addresses and answers at one.
-    for sighting in sorted(sightings, key=lambda each: not each.is_live(now)):
-        if (reading := sighting.reading) is None or reading.process_id in counted:
-            continue
-        counted.add(reading.process_id)
-        is_live = sighting.is_live(now)
-        for method in reading.snapshot.methods:
-            live, stale = groups[CircuitKey(method.method, method.side, method.target)]
-            (live if is_live else stale).append(Member(sighting.address, method))
-    return [Circuit(key, live, stale) for key, (live, stale) in groups.items()]
+def merge(processes: Iterable[Process], names: Names) -> list[Circuit]:
+    groups: defaultdict[CircuitKey, list[Member]] = defaultdict(list)
+    for process in processes:
+        methods = {CircuitKey(each.method, each.side, each.target): each for each in process.snapshot.methods}
+        for key, method in methods.items():
+            groups[key].append(Member(process, Figures([_with_refusing_breaker(method, methods)])))
+    circuits = [Circuit(key, members, names) for key, members in groups.items()]
+    _name_callers(circuits)
+    return circuits
+
+
+def _name_callers(circuits: list[Circuit]) -> None:
+    callers: defaultdict[str, set[str]] = defaultdict(set)
+    for circuit in circuits:
+        if circuit.key.side == "client" and not circuit.is_stale:
+            callers[circuit.key.method].update(circuit.by_service)
+    for circuit in circuits:
+        if circuit.key.side == "server":
+            circuit.callers = sorted(callers[circuit.key.method])
+
+
+def _with_refusing_breaker(
+    method: MethodSnapshot, others: dict[CircuitKey, MethodSnapshot]
+) -> MethodSnapshot:
+    """A batched method is sent as another, whose breaker is the one that matters while it is not closed."""
+    if method.refused_by is not None:
+        other = others.get(CircuitKey(method.refused_by, method.side, method.target))
+        if other and other.breaker and other.breaker.state != "closed":
+            return replace(method, breaker=other.breaker)
+    return method
+
+
+def _added(members: list[Member]) -> Figures:
+    return Figures([method for member in members for method in member.figures.methods])

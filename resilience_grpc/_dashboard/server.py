@@ -1,35 +1,30 @@
 """Serves the dashboard of some processes on one port."""
 
 import socket
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Self
 
 import uvicorn
 
-from .._admin.client import AdminClient
 from .app import create_app
-from .sources import Source
+from .fleet import Fleet
 
 _MAX_CONNECTIONS = 200
 _SHUTDOWN_SECONDS = 2
 
 
 class Dashboard:
-    """Listens from the start, so `url` may be opened before `run` is called. It closes the clients."""
+    """Listens from the start, so `url` may be opened before `run` is called. It runs the fleet."""
 
-    def __init__(
-        self, clients: Sequence[AdminClient], host: str, port: int, host_names: Collection[str] = ()
-    ) -> None:
+    def __init__(self, fleet: Fleet, host: str, port: int, host_names: Collection[str] = ()) -> None:
         is_ipv6 = ":" in host
         with ExitStack() as stack:
             family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
             self._socket = stack.enter_context(socket.create_server((host, port), family=family))
-            sources = [Source(client) for client in clients]
-            for source in sources:
-                stack.callback(source.close)
+            stack.enter_context(fleet)
             config = uvicorn.Config(
-                create_app(sources, [host, *host_names]),
+                create_app(fleet.sightings, [host, *host_names]),
                 ws="none",
                 log_level="warning",
                 server_header=False,

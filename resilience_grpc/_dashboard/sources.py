@@ -1,14 +1,13 @@
-"""Keeps the latest snapshot of each process, reconnecting for as long as it takes."""
+"""Keeps the latest snapshot of one address, reconnecting for as long as it takes."""
 
 import threading
 import time
 from dataclasses import dataclass, replace
 
 from .._admin.client import AdminClient
-from .._admin.errors import AdminError
+from .._admin.errors import AdminError, NotListening
 from .._admin.reading import Reading
 
-_INTERVAL = 0.4
 _RECONNECT_PAUSE = 0.5
 _GRACE = 2.0
 
@@ -21,6 +20,7 @@ class Sighting:
     reading: Reading | None = None
     heard_at: float = 0.0
     problem: str | None = None  # Why it is not being heard just now.
+    is_vacant: bool = False  # The problem is that nothing listens there.
 
     def is_live(self, now: float) -> bool:
         # A frozen process keeps its connection open, so silence must count too.
@@ -30,9 +30,9 @@ class Sighting:
 
 
 class Source:
-    def __init__(self, client: AdminClient) -> None:
+    def __init__(self, client: AdminClient, interval: float) -> None:
         self.latest = Sighting(client.address)
-        self._client = client
+        self._client, self._interval = client, interval
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="dashboard-source", daemon=True)
         self._thread.start()
@@ -45,8 +45,9 @@ class Source:
     def _follow(self) -> None:
         while not self._closed.is_set():
             try:
-                for reading in self._client.watch(_INTERVAL):
+                for reading in self._client.watch(self._interval):
                     self.latest = Sighting(self._client.address, reading, time.monotonic())
             except AdminError as error:
-                self.latest = replace(self.latest, problem=str(error))
+                is_vacant = isinstance(error, NotListening)
+                self.latest = replace(self.latest, problem=str(error), is_vacant=is_vacant)
             self._closed.wait(_RECONNECT_PAUSE)

@@ -1,18 +1,22 @@
-"""Circuits and processes as the JSON that the page draws. Latencies are in seconds."""
+"""Circuits, processes and events as the JSON that the page draws. Times are in seconds."""
 
-import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from .circuits import Circuit, Condition
+from .._telemetry.snapshot import BreakerSnapshot, ReplicaSnapshot
+from .circuits import Circuit, Member
+from .events import Event
+from .figures import Figures
+from .names import Names
 from .sources import Sighting
 
 Json = dict[str, Any]
 
 _LATENCIES = ("mean", "median", "p90", "p99", "p99_5", "p99_9")
-_MAX_ADDRESSES_NAMED = 3
+_MAX_NAMED = 3
+_MAX_ROWS = 200
 
 
 class Point(NamedTuple):
@@ -23,50 +27,99 @@ class Point(NamedTuple):
 
     @classmethod
     def of(cls, circuit: Circuit) -> "Point":
-        return cls(round(circuit.rate, 1), round(circuit.rate * circuit.unserved_share, 1))
-
-
-def condition_name(condition: Condition) -> str:
-    shown = Condition.FAILING if condition is Condition.MOSTLY_FAILING else condition
-    return shown.name.lower().replace("_", "-")
+        figures = circuit.figures
+        return cls(round(figures.rate, 1), round(figures.rate * figures.unserved_share, 1))
 
 
 def card(circuit: Circuit, history: Iterable[Point | None], *, was_worse: bool) -> Json:
-    latency = circuit.latency
+    figures = circuit.figures
+    budgets = [each.budget.retries_left for each in figures.methods if each.budget]
     return {
-        "id": json.dumps(circuit.key),
+        "id": circuit.key.id,
         **circuit.key._asdict(),
-        "condition": condition_name(circuit.condition),
+        **summary(figures),
+        "condition": circuit.condition.word,
         "was_worse": was_worse,
         "processes": len(circuit.members),
         "left_out": circuit.left_out,
-        "is_streaming": any(each.is_streaming for each in circuit.methods),
-        "is_observed": any(each.is_observed for each in circuit.methods),
-        "rate": circuit.rate,
-        "error_percentage": circuit.counts.error_percentage,
-        "calls": circuit.counts.calls,
-        "counts": asdict(circuit.counts),
-        "latency": {name: getattr(latency, name) for name in _LATENCIES},
-        "breaker": _breaker(circuit) if circuit.breakers else None,
-        "limit": _limit(circuit) if circuit.limits else None,
+        "services": _by_service(circuit),
+        "callers": circuit.callers,
+        "troubled": len(circuit.troubled),
+        "troubled_at": [_who(member) for member in circuit.troubled[:_MAX_NAMED]],
+        "is_streaming": any(each.is_streaming for each in figures.methods),
+        "is_observed": any(each.is_observed for each in figures.methods),
+        "latency": {name: getattr(figures.latency, name) for name in _LATENCIES},
+        "breaker": _breaker(figures.breakers) if figures.breakers else None,
+        "refused_by": next((each.refused_by for each in figures.methods if each.refused_by), None),
+        "limit": _limit(figures),
         # A process cannot borrow another's, so a sum would hide the one that has run out.
-        "retries_left": min((budget.retries_left for budget in circuit.budgets), default=None),
+        "retries_left": min(budgets, default=None),
+        "replicas": Counter(row["state"] for row in _replicas(circuit)),
         "history": list(history),
     }
 
 
-def _breaker(circuit: Circuit) -> Json:
-    held = Counter((each.state, each.held_by) for each in circuit.breakers if each.held_by)
+def summary(figures: Figures) -> Json:
     return {
-        "name": circuit.breakers[0].name,
-        "states": Counter(breaker.state for breaker in circuit.breakers),
-        "open_at": circuit.addresses_in_state("open")[:_MAX_ADDRESSES_NAMED],
+        "condition": figures.condition.word,
+        "rate": figures.rate,
+        "error_percentage": figures.counts.error_percentage,
+        "unserved_percentage": 100 * figures.unserved_share,
+        "calls": figures.counts.calls,
+        "counts": asdict(figures.counts),
+        "in_flight": figures.in_flight,
+        "oldest_in_flight": figures.oldest_in_flight,
+        "stuck": figures.stuck,
+        "slow": {"mean": figures.latency.mean, "usual": figures.usual_latency} if figures.is_slow else None,
+    }
+
+
+def details(circuit: Circuit) -> Json:
+    members = sorted(
+        circuit.members, key=lambda each: (each.figures.condition, each.process.service, each.process.address)
+    )
+    return {
+        "members": [
+            summary(member.figures) | _who(member) | {"p99": member.figures.latency.p99}
+            for member in members[:_MAX_ROWS]
+        ],
+        "replica_rows": _replicas(circuit)[:_MAX_ROWS],
+    }
+
+
+def _who(member: Member) -> Json:
+    process, reading = member.process, member.process.reading
+    return {
+        "service": process.service,
+        "address": process.address,
+        "host": reading.host,
+        "pid": reading.pid,
+        "condition": member.figures.condition.word if process.is_live else "stale",
+    }
+
+
+def _by_service(circuit: Circuit) -> list[Json]:
+    sizes = Counter(member.process.service for member in circuit.members)
+    return [
+        {"name": name, "processes": sizes[name], "is_troubled": figures.condition.is_trouble}
+        for name, figures in sorted(
+            circuit.by_service.items(), key=lambda it: (not it[1].condition.is_trouble, it[0])
+        )
+    ]
+
+
+def _breaker(breakers: list[BreakerSnapshot]) -> Json:
+    held = Counter((each.state, each.held_by) for each in breakers if each.held_by)
+    return {
+        "name": min(breakers, key=lambda each: each.state == "closed").name,
+        "states": Counter(breaker.state for breaker in breakers),
         "held": [{"state": state, "by": by, "processes": count} for (state, by), count in held.items()],
     }
 
 
-def _limit(circuit: Circuit) -> Json:
-    limits = circuit.limits
+def _limit(figures: Figures) -> Json | None:
+    if not (limits := [each.limit for each in figures.methods if each.limit]):
+        return None
     return {
         "limit": sum(each.limit for each in limits),
         "in_flight": sum(each.in_flight for each in limits),
@@ -76,7 +129,32 @@ def _limit(circuit: Circuit) -> Json:
     }
 
 
-def process(sighting: Sighting, now: float) -> Json:
+def _replicas(circuit: Circuit) -> list[Json]:
+    by_address: defaultdict[str, list[ReplicaSnapshot]] = defaultdict(list)
+    for replica in circuit.replicas():
+        by_address[replica.address].append(replica)
+    rows = [_replica(address, views) for address, views in by_address.items()]
+    return sorted(rows, key=lambda row: (row["state"] == "serving", row["address"]))
+
+
+def _replica(address: str, views: list[ReplicaSnapshot]) -> Json:
+    """Each caller judges a replica for itself. The worst judgement is shown, with how many share it."""
+    state = min((each.state for each in views), key=lambda state: (state == "serving", state))
+    return {
+        "address": address,
+        "state": state,
+        "agreeing": sum(each.state == state for each in views),
+        "callers": len(views),
+        "latency": max((each.latency for each in views if each.latency is not None), default=None),
+        "ejected_for": max(each.ejected_for for each in views),
+        **{
+            name: sum(getattr(each, name) for each in views)
+            for name in ("in_flight", "attempts", "failures", "ejections")
+        },
+    }
+
+
+def process(sighting: Sighting, names: Names, now: float) -> Json:
     view: Json = {"address": sighting.address, "problem": sighting.problem}
     if (reading := sighting.reading) is None:
         return view | {"status": "unreachable" if sighting.problem else "connecting"}
@@ -84,6 +162,7 @@ def process(sighting: Sighting, now: float) -> Json:
     served = [method for method in snapshot.methods if method.side == "server"]
     return view | {
         "status": "live" if sighting.is_live(now) else "stale",
+        "service": names.of(reading),
         "silent_for": now - sighting.heard_at,
         "host": reading.host,
         "pid": reading.pid,
@@ -92,4 +171,15 @@ def process(sighting: Sighting, now: float) -> Json:
         "policy_error": snapshot.policy_error,
         "load_shedding": snapshot.load_shedding and asdict(snapshot.load_shedding),
         "refused": sum(method.counts.rejected for method in served),
+    }
+
+
+def event(event: Event, now: float) -> Json:
+    circuit = event.change.circuit
+    return event.change._asdict() | {
+        "number": event.number,
+        "age": now - event.at,
+        "circuit": circuit and {"id": circuit.id, **circuit._asdict()},
+        "processes": len(event.addresses),
+        "address": min(event.addresses, default=None),
     }

@@ -13,6 +13,14 @@ from .histogram import Histogram, bin_of
 
 WINDOW_SECONDS = 10
 
+# The usual latency is a mean over this many seconds that had calls. It rises slowly, so that an incident
+# does not become the norm while people are looking into it.
+_USUAL_SECONDS = 600
+_FASTEST_RISE = 0.005
+# A call is stuck once it is older than both of these.
+_STUCK_SECONDS = 2.0
+_STUCK_TIMES_USUAL = 10
+
 
 class Outcome(IntEnum):
     SUCCESS = 0  # Any answer, NOT_FOUND included.
@@ -26,9 +34,10 @@ class Outcome(IntEnum):
 
 
 # The events that the window counts too, in the slots after the outcomes.
-WINDOWED_EVENTS = ("retry", "hedge", "fallback", "would_reject")
-_EVENT_SLOTS = {name: len(Outcome) + index for index, name in enumerate(WINDOWED_EVENTS)}
-_FIRST_BIN = len(Outcome) + len(WINDOWED_EVENTS)
+WINDOWED_EVENTS = ("retry", "hedge", "fallback", "would_reject", "fault")
+_OUTCOMES = len(Outcome)
+_EVENT_SLOTS = {name: _OUTCOMES + index for index, name in enumerate(WINDOWED_EVENTS)}
+_FIRST_BIN = _OUTCOMES + len(WINDOWED_EVENTS)
 _HEAD = struct.Struct("dd")
 
 
@@ -44,21 +53,50 @@ class Totals:
         self.waited_seconds = 0.0
         self.events: defaultdict[tuple[str, str], int] = defaultdict(int)  # By name and reason.
 
+    def add(self, other: "Totals") -> None:
+        self.calls = [ours + theirs for ours, theirs in zip(self.calls, other.calls, strict=True)]
+        self.attempts += other.attempts
+        self.waits += other.waits
+        self.waited_seconds += other.waited_seconds
+        for event, count in other.events.copy().items():
+            self.events[event] += count
+
 
 class Window(NamedTuple):
     seconds: float
     counts: list[int]  # By `Outcome`, and then by WINDOWED_EVENTS.
     latency: Histogram
+    recent_rate: float  # Calls a second, in this second and the one before.
+
+
+class InFlight(NamedTuple):
+    calls: int
+    oldest: float | None  # Its age.
+    stuck: int
 
 
 class Statistics:
     """Counting takes no lock: under the GIL, no thread can come between the halves of these additions."""
 
-    __slots__ = ("__weakref__", "_closed", "_counts", "_ends", "_total_seconds", "open", "totals")
+    __slots__ = (
+        "__weakref__",
+        "_closed",
+        "_counts",
+        "_ends",
+        "_seconds_learned",
+        "_total_seconds",
+        "open",
+        "refused_by",
+        "totals",
+        "usual_latency",
+    )
 
     def __init__(self, totals: Totals) -> None:
         self.totals = totals
         self.open: dict[object, float] = {}  # The calls in flight, and when each began.
+        self.refused_by: str | None = None  # Another method, whose breaker last refused this one's work.
+        self.usual_latency: float | None = None
+        self._seconds_learned = 0
         self._closed: list[bytes] = []  # Packed, which keeps a method's state small.
         self._counts: defaultdict[int, int] = defaultdict(int)
         self._total_seconds = 0.0
@@ -96,16 +134,29 @@ class Statistics:
         with self.totals.lock:
             buckets = [*self._closed, _pack(self._ends, self._total_seconds, self._counts.copy())]
         slots: defaultdict[int, int] = defaultdict(int)
-        total_seconds = 0.0
+        total_seconds, recent_calls, recent_since = 0.0, 0, math.floor(now) - 1
         for bucket in buckets:
             ends, seconds = _HEAD.unpack_from(bucket)
             if ends > oldest:
                 total_seconds += seconds
                 for entry in array("I", bucket[_HEAD.size :]):
                     slots[entry & 0xFF] += entry >> 8
+                    if ends > recent_since and entry & 0xFF < _OUTCOMES:
+                        recent_calls += entry >> 8
         bins = {slot - _FIRST_BIN: count for slot, count in slots.items() if slot >= _FIRST_BIN}
         counts = [slots[slot] for slot in range(_FIRST_BIN)]
-        return Window(now - oldest, counts, Histogram(bins, total_seconds))
+        return Window(
+            now - oldest, counts, Histogram(bins, total_seconds), recent_calls / (now - recent_since)
+        )
+
+    def open_calls(self, now: float, may_last: bool) -> InFlight:
+        """Calls that `may_last`, as streams do, are never stuck."""
+        starts = self.open.copy().values()
+        if not starts:
+            return InFlight(0, None, 0)
+        usual = self.usual_latency or _mean_latency(self._total_seconds, self._counts.copy()) or 0.0
+        due = -math.inf if may_last else now - max(_STUCK_SECONDS, _STUCK_TIMES_USUAL * usual)
+        return InFlight(len(starts), max(0.0, now - min(starts)), sum(start <= due for start in starts))
 
     def _roll(self, now: float) -> None:
         fresh: defaultdict[int, int] = defaultdict(int)
@@ -116,6 +167,19 @@ class Statistics:
             self._ends, self._total_seconds, self._counts = now // 1 + 1, 0.0, fresh
             self._closed.append(_pack(*ended))
             del self._closed[: 1 - WINDOW_SECONDS]
+            self._learn(_mean_latency(ended[1], ended[2].copy()))
+
+    def _learn(self, mean: float | None) -> None:
+        if mean is not None:
+            self._seconds_learned = min(self._seconds_learned + 1, _USUAL_SECONDS)
+            usual = self.usual_latency or mean
+            self.usual_latency = usual + min((mean - usual) / self._seconds_learned, usual * _FASTEST_RISE)
+
+
+def _mean_latency(total_seconds: float, counts: dict[int, int]) -> float | None:
+    """None unless most of the calls were answered: a failure says nothing of how long an answer takes."""
+    timed = sum(count for slot, count in counts.items() if slot >= _FIRST_BIN)
+    return total_seconds / timed if 0 < timed < 2 * counts.get(Outcome.SUCCESS, 0) else None
 
 
 def _pack(ends: float, total_seconds: float, counts: dict[int, int]) -> bytes:

@@ -132,6 +132,8 @@ def _span_attributes(record: CallRecord) -> Attributes:
     }
     if record.is_grpc:
         attributes["rpc.system.name"] = "grpc"
+    if any(event.name == "fault" for event in record.events):
+        attributes["resilience.fault_injected"] = True
     if _is_error(record):
         attributes["error.type"] = record.code.name
     if record.target is not None:

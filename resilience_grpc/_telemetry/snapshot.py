@@ -6,10 +6,12 @@ from typing import Any
 from .._core.client.journal import count_overdue_calls
 from .._core.plans.plans import ClientPlan, ServerPlan
 from .._core.plans.registry import Registry
-from .._core.plans.states import StateKey
+from .._core.plans.states import Series, StateKey
+from .._core.refusals import Reason
 from .._mechanisms.breaker import State
 from .._mechanisms.histogram import Histogram
 from .._mechanisms.semaphore import Semaphore
+from .._mechanisms.statistics import InFlight, Totals
 
 STATE_NAMES = {State.CLOSED: "closed", State.OPEN: "open", State.HALF_OPEN: "half_open"}
 
@@ -31,6 +33,7 @@ class Counts:
     hedges: int = 0
     fallbacks: int = 0
     would_reject: int = 0
+    faults: int = 0  # Injected.
 
     @property
     def calls(self) -> int:
@@ -85,6 +88,12 @@ class MethodSnapshot:
     breaker: BreakerSnapshot | None = None
     limit: LimitSnapshot | None = None
     budget: BudgetSnapshot | None = None
+    in_flight: int = 0
+    oldest_in_flight: float | None = None  # Its age, in seconds.
+    stuck: int = 0  # Those in flight for far longer than is usual.
+    usual_latency: float | None = None  # The mean of about ten minutes, in seconds.
+    recent_rate: float | None = None  # Calls a second, over the last one to two seconds.
+    refused_by: str | None = None  # Another method, whose breaker short-circuited these calls.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -111,6 +120,7 @@ class Snapshot:
     failed_reloads: int
     policy_error: str | None  # Why the file is not the policy in use.
     replicas: tuple[ReplicaSnapshot, ...] = ()
+    shed_calls: int = 0  # Since the start.
 
 
 def take_snapshot(registry: Registry, now: float) -> Snapshot:
@@ -124,7 +134,19 @@ def take_snapshot(registry: Registry, now: float) -> Snapshot:
         reloads=registry.reloads,
         failed_reloads=registry.failed_reloads,
         policy_error=registry.policy_error,
+        replicas=tuple(ReplicaSnapshot(**replica._asdict()) for replica in registry.replicas(now)),
+        shed_calls=shed_calls(registry.totals()),
     )
+
+
+def shed_calls(totals: dict[Series, Totals]) -> int:
+    served = (each for series, each in totals.items() if series.side == "server")
+    return sum(each.events.get(("rejected", Reason.OVERLOAD), 0) for each in served)
+
+
+def calls_in_flight(plan: ClientPlan | ServerPlan, now: float) -> InFlight:
+    # A method that is not watched is one that `runs_to_deadline`, such as a long poll.
+    return plan.statistics.open_calls(now, may_last=plan.streaming or plan.watched_as is None)
 
 
 def breaker_snapshot(plan: ClientPlan, now: float) -> BreakerSnapshot | None:
@@ -139,7 +161,8 @@ def breaker_snapshot(plan: ClientPlan, now: float) -> BreakerSnapshot | None:
 
 
 def _method(plan: ClientPlan | ServerPlan, names: dict[int, str], now: float) -> MethodSnapshot:
-    window = plan.statistics.read(now)
+    window, in_flight = plan.statistics.read(now), calls_in_flight(plan, now)
+    counts = Counts(*window.counts)
     side, target, breaker, budget = "server", None, None, None
     if isinstance(plan, ClientPlan):
         side, target, breaker = "client", plan.target, breaker_snapshot(plan, now)
@@ -154,11 +177,17 @@ def _method(plan: ClientPlan | ServerPlan, names: dict[int, str], now: float) ->
         is_streaming=plan.streaming,
         is_observed=bool(plan.observed),
         window_seconds=window.seconds,
-        counts=Counts(*window.counts),
+        counts=counts,
         latency=window.latency,
         breaker=breaker,
         limit=_limit(plan.limiter, names),
         budget=budget,
+        in_flight=in_flight.calls,
+        oldest_in_flight=in_flight.oldest,
+        stuck=in_flight.stuck,
+        usual_latency=plan.statistics.usual_latency,
+        recent_rate=window.recent_rate,
+        refused_by=plan.statistics.refused_by if counts.short_circuited else None,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-from tests.support.admin import MAX_TEXT, AdminError, decoding, encode_methods, encode_process, messages
+from tests.support.admin import MAX_TEXT, AdminError, decoding, encode_lists, encode_process, messages
 from tests.support.readings import (
     BINS,
     BreakerSnapshot,
@@ -53,7 +53,7 @@ FIRST_RELEASE = bytes.fromhex(
 
 
 def encode(reading):
-    return [*encode_methods(reading.snapshot.methods), encode_process(reading)]
+    return [*encode_lists(reading.snapshot), encode_process(reading)]
 
 
 def decode(*parts):

@@ -4,7 +4,7 @@ import time
 
 from resilience_grpc._admin import decoding, messages
 from resilience_grpc._admin.client import AdminClient
-from resilience_grpc._admin.encoding import MAX_TEXT, encode_methods, encode_process
+from resilience_grpc._admin.encoding import MAX_TEXT, encode_lists, encode_process
 from resilience_grpc._admin.errors import AdminError
 from resilience_grpc._admin.feed import MAX_WATCHERS, SHORTEST_INTERVAL
 from resilience_grpc._admin.measuring import add_windows
@@ -23,7 +23,7 @@ __all__ = [
     "Application",
     "add_windows",
     "decoding",
-    "encode_methods",
+    "encode_lists",
     "encode_process",
     "first",
     "messages",

@@ -37,7 +37,7 @@ def main() -> None:
     arguments = _parse_arguments()
     with open_store(POLICIES, quiet=True) as store:
         addresses = [service.serve_admin() for service in store.services.values()]
-        addresses.append(store.resilience.serve_admin().address)
+        addresses.append(store.resilience.serve_admin(name="shoppers").address)
         options = ["--port", str(arguments.port), *(["--open"] if arguments.open else [])]
         with _dashboard([*addresses, *options]) as dashboard:
             print(f"Running for {arguments.minutes:g} minutes. Ctrl-C ends everything.", flush=True)

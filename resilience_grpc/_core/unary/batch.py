@@ -12,7 +12,7 @@ from ..classify import ANSWERED, Reply, Source, Verdict, classify, classify_refu
 from ..client.call import ClientCall
 from ..context import RequestContext, scope_under
 from ..messages import copy_of
-from ..refusals import refusal_in
+from ..refusals import Reason, refusal_in
 from .groups import Groups
 from .key import Invocation, distinguishing_metadata
 from .promise import Promise, Result
@@ -133,6 +133,8 @@ class _Batch:
             # An exception with no status is the batcher's own word on one request.
             reply = reply_in(answer) or Reply(StatusCode.UNKNOWN, source=Source.OUR_SIDE)
             refusal = refusal_in(answer)
+            if refusal is not None and refusal.reason is Reason.CIRCUIT_OPEN:
+                self._plan.statistics.refused_by = refusal.method
             verdict = classify(reply, self._plan) if refusal is None else classify_refusal(refusal)
             return self._ended(Result(reply.code, error=answer), verdict)
         try:

@@ -1,40 +1,29 @@
-import { count, counted, duration, figure, joined, part, percentage, write } from "./text.js";
-
-// Worst first. Each has a shape and a word as well as a colour.
-export const SYMBOLS = {
-  open: "✕",
-  "half-open": "◐",
-  failing: "▲",
-  degraded: "◆",
-  stale: "?",
-  healthy: "✓",
-  idle: "○",
-};
+import { count, counted, duration, figure, joined, labelled, listed, part, percentage, shortName, write, writeParts } from "./text.js";
 
 const HOLDERS = { operator: "an operator", health_check: "its health check" };
 const FEWEST_POINTS = 30;
 
 export function drawCard(card, circuit) {
-  const { breaker, counts, limit, processes, retries_left: retriesLeft } = circuit;
-  const slash = circuit.method.lastIndexOf("/");
+  const { breaker, counts, limit, method, processes, retries_left: retriesLeft } = circuit;
   const tripped = breaker?.states[circuit.condition.replace("-", "_")];
-  const texts = {
-    method: circuit.method.slice(slash + 1),
-    service: circuit.method.slice(0, Math.max(slash, 0)),
+  writeParts(card, {
+    method: shortName(method),
+    service: method.slice(0, Math.max(method.length - shortName(method).length - 1, 0)),
     where: `${circuit.side}${processes > 1 ? ` ×${processes}` : ""}${circuit.target === null ? "" : ` → ${circuit.target}`}`,
-    condition: `${SYMBOLS[circuit.condition]} ${circuit.condition}${tripped ? ` ${tripped}/${processes}` : ""}`,
+    who: who(circuit),
+    condition: `${labelled(circuit.condition)}${tripped ? ` ${tripped}/${processes}` : ""}`,
     errors: wasJudged(counts) ? percentage(circuit.error_percentage) : "–",
     rate: figure(circuit.rate),
     breaker: breakerText(circuit),
-    limit: limit ? `in flight ${count(limit.in_flight)}/${count(limit.limit)}${limit.is_adaptive ? " adaptive" : ""}` : "",
+    "in-flight": `in flight ${inFlight(circuit)}`,
+    limit: limit ? `limit ${count(limit.in_flight)}/${count(limit.limit)}${limit.is_adaptive ? " adaptive" : ""}` : "",
     budget: retriesLeft === null ? "" : `budget ${count(retriesLeft)}`,
+    replicas: circuit.replicas.serving ? `${counted(circuit.replicas.serving, "replica", "replicas")} serving` : "",
+    faults: counts.faults ? `${counted(counts.faults, "fault", "faults")} injected` : "",
     alerts: alerts(circuit),
     extras: extras(circuit),
-  };
-  for (const [name, text] of Object.entries(texts)) write(part(card, name), text);
+  });
   card.dataset.condition = circuit.condition;
-  part(card, "method").title = circuit.method;
-  part(card, "where").title = joined(counted(processes, "process", "processes"), circuit.target);
   part(card, "errors").classList.toggle("bad", circuit.error_percentage >= 1);
 
   for (const cell of card.querySelectorAll("[data-count]")) {
@@ -52,35 +41,64 @@ export function drawCard(card, circuit) {
 // While a breaker refuses every call there is no error percentage, and 0% would read as health.
 const wasJudged = (counts) => counts.success + counts.slow_success + counts.error + counts.timeout + counts.rejected > 0;
 
-function breakerText({ breaker, side }) {
-  if (!breaker) return side === "client" ? "no breaker" : "";
-  const states = Object.entries(breaker.states).sort().reverse();
-  const named = states.map(([state, many]) => `${states.length > 1 ? `${many} ` : ""}${state.replace("_", "-")}`);
-  return `breaker ${named.join(", ")}`;
+export function inFlight({ in_flight: calls, oldest_in_flight: oldest }) {
+  return `${count(calls)}${oldest >= 1 ? `, oldest ${duration(oldest)}` : ""}`;
 }
 
-function alerts({ breaker, calls, condition, counts, left_out: leftOut, limit, processes, retries_left: retriesLeft }) {
+export const slowness = ({ mean, usual }) => `${duration(mean)}, usually ${duration(usual)}`;
+
+function who({ callers, services, side }) {
+  const isMixed = services.some((each) => each.is_troubled) && services.some((each) => !each.is_troubled);
+  const names = services.map(
+    ({ name, processes, is_troubled: isTroubled }) => `${name}${processes > 1 ? ` ×${processes}` : ""}${isMixed && isTroubled ? " (hurt)" : ""}`,
+  );
+  if (side === "client") return `called by ${listed(names)}`;
+  return joined(`served by ${listed(names)}`, callers.length && `called by ${listed(callers)}`);
+}
+
+function breakerText({ breaker, counts, method, refused_by: refusedBy, side }) {
+  if (!breaker) return side === "client" && !refusedBy ? "no breaker" : "";
+  const states = Object.entries(breaker.states).sort().reverse();
+  const named = states.map(([state, many]) => `${states.length > 1 ? `${many} ` : ""}${state.replace("_", "-")}`);
+  const whose = refusedBy && breaker.name !== method ? ` of ${shortName(breaker.name)}` : "";
+  return `breaker${whose} ${named.join(", ")}${counts.short_circuited && named[0] === "closed" ? " again" : ""}`;
+}
+
+function alerts(circuit) {
+  const { breaker, calls, counts, left_out: leftOut, limit, processes, refused_by: refusedBy, stuck } = circuit;
   const among = (many) => (processes > 1 ? ` in ${many}/${processes}` : "");
   const held = (breaker?.held ?? []).map(
     ({ state, by, processes: many }) => `held ${state} by ${HOLDERS[by] ?? "something unknown"}${among(many)}`,
   );
+  const replicas = Object.entries(circuit.replicas).filter(([state]) => state !== "serving");
   return joined(
-    condition === "stale" && "last known figures",
+    circuit.condition === "stale" && "last known figures",
+    stuck && `${counted(stuck, "call", "calls")} stuck, the oldest for ${duration(circuit.oldest_in_flight)}`,
+    circuit.slow && `calls take ${slowness(circuit.slow)}`,
     ...held,
     // The error percentage leaves these out, and alone would understate an outage.
-    counts.short_circuited && `${percentage((100 * counts.short_circuited) / calls)} of calls short-circuited`,
+    counts.short_circuited &&
+      `${percentage((100 * counts.short_circuited) / calls)} of calls short-circuited${refusedBy ? ` by the breaker of ${refusedBy}` : ""}`,
+    culprits(circuit),
+    ...replicas.map(([state, many]) => `${counted(many, "replica", "replicas")} ${state}`),
     counts.fallbacks && counted(counts.fallbacks, "fallback", "fallbacks"),
     counts.would_reject && `would refuse ${count(counts.would_reject)}`,
     limit?.full && `limit full${among(limit.full)}`,
     limit?.waiting && `${count(limit.waiting)} queued`,
-    retriesLeft === 0 && "no retries left",
+    circuit.retries_left === 0 && "no retries left",
     leftOut && `${counted(leftOut, "stale process", "stale processes")} left out`,
   );
 }
 
+// Named only when some of its processes are well.
+function culprits({ processes, troubled, troubled_at: named }) {
+  if (troubled === 0 || troubled === processes) return "";
+  const places = named.map(({ address, condition, host }) => `${condition} at ${address} (${host})`);
+  return `${places.join(", ")}${troubled > named.length ? ` and ${troubled - named.length} more` : ""}`;
+}
+
 function extras(circuit) {
-  const { breaker, counts, method, processes } = circuit;
-  const open = breaker?.states.open ?? 0;
+  const { breaker, counts, method } = circuit;
   return joined(
     circuit.was_worse && "worse a moment ago",
     circuit.is_observed && "observe mode",
@@ -89,8 +107,7 @@ function extras(circuit) {
     counts.hedges && counted(counts.hedges, "hedge", "hedges"),
     counts.cancelled && `${count(counts.cancelled)} cancelled`,
     counts.local_error && counted(counts.local_error, "local error", "local errors"),
-    open && open < processes && `open at ${breaker.open_at.join(", ")}${open > breaker.open_at.length ? " …" : ""}`,
-    open && breaker.name !== method && `shared as ${breaker.name}`,
+    breaker?.states.open && breaker.name !== method && !circuit.refused_by && `shared as ${breaker.name}`,
   );
 }
 

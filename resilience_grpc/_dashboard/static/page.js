@@ -1,30 +1,30 @@
-import { SYMBOLS, drawCard } from "./cards.js";
+import { go, place, toggleFilter, whenMoved } from "./address.js";
+import { drawCard } from "./cards.js";
+import { showDetails } from "./details.js";
+import { showEvents, timeOfDay } from "./events.js";
+import { showHeader } from "./header.js";
+import { showMap } from "./map.js";
+import { showOrigins } from "./origins.js";
 import { showProcesses } from "./processes.js";
-import { joined, showList, write } from "./text.js";
+import { byId, showList, showMessage, write } from "./text.js";
 
 const POLL_MS = 400;
 const PATIENCE_MS = 4000;
 
-const byId = (id) => document.getElementById(id);
 const filter = byId("filter");
+const dialog = byId("details");
 let updatedAt = null;
 let wake = () => {};
 
 function show(state) {
-  const conditions = Object.keys(SYMBOLS).filter((name) => state.conditions[name]);
-  showList(byId("summary"), "condition", conditions, (name) => name, (button, name) => {
-    button.dataset.condition = name;
-    button.setAttribute("aria-pressed", filter.value === `is:${name}`);
-    write(button, `${SYMBOLS[name]} ${state.conditions[name]} ${name}`);
-  });
+  showHeader(state, updatedAt);
+  showOrigins(state);
+  showEvents(byId("events"), state.events);
   showProcesses(state.processes);
   showList(byId("cards"), "card", state.circuits, (circuit) => circuit.id, drawCard);
   showMessage(byId("notice"), notice(state));
-
-  const live = state.processes.filter((process) => process.status === "live").length;
-  write(byId("clock"), `${live}/${state.processes.length} processes live · ${updatedAt}`);
-  const troubles = ["open", "failing", "stale"].filter((name) => state.conditions[name]);
-  document.title = joined(...troubles.map((name) => `${state.conditions[name]} ${name}`), "Circuits");
+  showDetails(state.opened, state.opened ? "" : "No process reports this circuit any longer.");
+  showMap(state.map);
 }
 
 function notice({ circuits, matching, processes, total }) {
@@ -36,44 +36,66 @@ function notice({ circuits, matching, processes, total }) {
   return matching < total ? `${matching} of ${total} circuits match the filter.` : "";
 }
 
-function showMessage(element, text) {
-  write(element, text);
-  element.hidden = !text;
-}
-
 function showLost(isLost) {
   const since = updatedAt ? ` Nothing here has changed since ${updatedAt}.` : "";
+  const message = isLost ? `✕ Lost contact with the dashboard's server.${since} Retrying.` : "";
   document.body.classList.toggle("lost", isLost);
-  showMessage(byId("lost"), isLost ? `✕ Lost contact with the dashboard's server.${since} Retrying.` : "");
+  showMessage(byId("lost"), message);
   if (isLost) {
+    showMessage(byId("details-notice"), message);
     write(byId("clock"), "Not live");
     document.title = "Not live · Circuits";
   }
 }
 
 async function refresh() {
-  const query = new URLSearchParams({ filter: filter.value });
+  const query = String(new URLSearchParams(place()));
   const response = await fetch(`state?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
   const state = await response.json();
-  updatedAt = new Date().toLocaleTimeString([], { hour12: false });
+  // An answer to an earlier question would show the wrong cards for a moment.
+  if (query !== String(new URLSearchParams(place()))) return;
+  updatedAt = timeOfDay(new Date());
   show(state);
 }
 
-function filterChanged() {
-  // In the address, so that a view can be passed to a colleague.
-  history.replaceState(null, "", `#${new URLSearchParams(filter.value ? { filter: filter.value } : {})}`);
+function moved() {
+  const { card, filter: text } = place();
+  if (filter.value !== text) filter.value = text;
+  if (!card) dialog.close();
+  else if (!dialog.open) {
+    showDetails(null);
+    dialog.showModal();
+  }
   wake();
 }
 
-filter.value = (new URLSearchParams(location.hash.slice(1)).get("filter") ?? "").slice(0, filter.maxLength);
-filter.addEventListener("input", filterChanged);
-byId("summary").addEventListener("click", ({ target }) => {
-  const name = target.dataset.condition;
-  if (!name) return;
-  filter.value = filter.value === `is:${name}` ? "" : `is:${name}`;
-  filterChanged();
+const onClick = (id, react) => byId(id).addEventListener("click", ({ target }) => react(target));
+
+filter.addEventListener("input", () => go({ filter: filter.value }, { isTyped: true }));
+onClick("summary", ({ dataset: { condition } }) => {
+  if (!condition) return;
+  toggleFilter(`is:${condition}`);
+  revealCards();
 });
+onClick("overview", (target) => {
+  const wanted = target.closest("[data-filter]")?.dataset.filter;
+  if (!wanted) return;
+  toggleFilter(wanted);
+  revealCards();
+});
+onClick("alarms", () => byId("fleet").focus());
+onClick("all-processes", (button) => {
+  button.setAttribute("aria-expanded", button.getAttribute("aria-expanded") !== "true");
+  wake();
+});
+onClick("cards", (target) => {
+  const card = target.closest(".card");
+  // Selecting a name to copy it ends in a click too.
+  if (card && (target.matches("button") || getSelection().isCollapsed)) go({ card: card.dataset.key });
+});
+onClick("details", (target) => target === dialog && dialog.close());
+dialog.addEventListener("close", () => !dialog.open && place().card && go({ card: "" }));
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target === filter) return;
   event.preventDefault();
@@ -81,6 +103,12 @@ document.addEventListener("keydown", (event) => {
 });
 // A hidden tab's timers are slowed to one a minute.
 document.addEventListener("visibilitychange", () => wake());
+
+// Under a large map, or on a phone, a new filter would change nothing that can be seen.
+function revealCards() {
+  const top = byId("cards").getBoundingClientRect().top;
+  if (place().filter && top > innerHeight - 100) scrollBy(0, top - innerHeight / 3);
+}
 
 async function follow() {
   for (;;) {
@@ -96,4 +124,7 @@ async function follow() {
   }
 }
 
+byId("recent").open = matchMedia("(min-width: 701px)").matches;
+whenMoved(moved);
+moved();
 follow();

@@ -1,4 +1,4 @@
-import { count, duration, joined, part, showList, write } from "./text.js";
+import { byId, count, counted, duration, joined, listed, showList, showMessage, writeParts } from "./text.js";
 
 // Worst first.
 const LABELS = {
@@ -10,20 +10,28 @@ const LABELS = {
   live: "✓",
 };
 
+const FEW = 12;
+
 export function showProcesses(processes) {
   const order = Object.keys(LABELS);
-  const sorted = processes.toSorted((a, b) => order.indexOf(statusOf(a)) - order.indexOf(statusOf(b)));
-  showList(document.getElementById("processes"), "process", sorted, (each) => each.address, drawProcess);
+  const nameOf = (each) => `${each.service ?? ""} ${each.address}`;
+  const sorted = processes.toSorted(
+    (a, b) => order.indexOf(statusOf(a)) - order.indexOf(statusOf(b)) || nameOf(a).localeCompare(nameOf(b), "en", { numeric: true }),
+  );
+  // Of a large fleet, only those with something to say are listed unasked.
+  const toggle = byId("all-processes");
+  const isExpanded = toggle.getAttribute("aria-expanded") === "true";
+  const shown = isExpanded || sorted.length <= FEW ? sorted : sorted.filter((each) => statusOf(each) !== "live").slice(0, FEW);
+  showList(byId("processes"), "process", shown, (each) => each.address, drawProcess);
+  const offer = isExpanded ? "Show fewer processes" : `Show all ${counted(sorted.length, "process", "processes")}`;
+  showMessage(toggle, sorted.length > FEW ? offer : "");
 
   // A fleet shares one file, and so one error.
-  const broken = new Map();
-  for (const { address, policy_error: error, status } of processes) {
-    if (error && status === "live") broken.set(error, [...(broken.get(error) ?? []), address]);
-  }
-  showList(document.getElementById("policy-errors"), "policy-error", [...broken], ([error]) => error, drawError);
+  const broken = Map.groupBy(processes.filter((each) => statusOf(each) === "policy-broken"), (each) => each.policy_error);
+  showList(byId("policy-errors"), "policy-error", [...broken], ([error]) => error, drawError);
 }
 
-function statusOf(process) {
+export function statusOf(process) {
   if (process.status !== "live") return process.status;
   if (process.policy_error) return "policy-broken";
   return process.refused ? "refusing" : "live";
@@ -36,9 +44,8 @@ function drawProcess(element, process) {
     process.host && `${process.reloads} reloads, ${process.failed_reloads} failed`,
     process.problem,
   );
-  write(part(element, "status"), LABELS[statusOf(process)]);
-  write(part(element, "address"), process.address);
-  write(part(element, "detail"), detail(process));
+  const { address, service = "" } = process;
+  writeParts(element, { status: LABELS[statusOf(process)], service, address, detail: detail(process) });
 }
 
 function detail({ load_shedding: shedding, problem, refused, silent_for: silentFor, status }) {
@@ -51,8 +58,7 @@ function detail({ load_shedding: shedding, problem, refused, silent_for: silentF
   );
 }
 
-function drawError(element, [error, addresses]) {
-  const where = addresses.length > 3 ? `${addresses.length} processes` : addresses.join(", ");
-  write(part(element, "where"), `▲ Policy reload failed at ${where}. The last good policy is still in use.`);
-  write(part(element, "error"), error);
+function drawError(element, [error, processes]) {
+  const where = listed(processes.map(({ address, service }) => `${service} ${address}`), 2);
+  writeParts(element, { where: `▲ Policy reload failed at ${where}. The last good policy is still in use.`, error });
 }

@@ -9,23 +9,71 @@ export const part = (element, name) => element.querySelector(`[data-part="${name
 
 export const joined = (...pieces) => pieces.filter(Boolean).join(" · ");
 
+export const byId = (id) => document.getElementById(id);
+
+export const make = (templateId) => byId(templateId).content.firstElementChild.cloneNode(true);
+
+export function writeParts(element, texts) {
+  for (const [name, text] of Object.entries(texts)) write(part(element, name), text);
+}
+
+// An element with nothing to say takes no room.
+export function showMessage(element, text) {
+  write(element, text);
+  element.hidden = !text;
+}
+
 // Makes the children of `parent` match `items`, keeping the element that already shows an item.
-export function showList(parent, templateId, items, keyOf, draw) {
+export function showList(parent, create, items, keyOf, draw) {
   const spare = new Map([...parent.children].map((child) => [child.dataset.key, child]));
-  const template = document.getElementById(templateId).content.firstElementChild;
   const elements = items.map((item) => {
-    const key = keyOf(item);
-    const element = spare.get(key) ?? template.cloneNode(true);
+    const key = String(keyOf(item));
+    const element = spare.get(key) ?? (typeof create === "string" ? make(create) : create(item));
     spare.delete(key);
     element.dataset.key = key;
     draw(element, item);
     return element;
   });
-  for (const element of spare.values()) element.remove();
-  elements.forEach((element, index) => {
-    if (parent.children[index] !== element) parent.insertBefore(element, parent.children[index] ?? null);
+  keepingFocus(parent, () => {
+    for (const element of spare.values()) element.remove();
+    elements.forEach((element, index) => {
+      if (parent.children[index] !== element) parent.insertBefore(element, parent.children[index] ?? null);
+    });
   });
 }
+
+// A browser drops the focus of an element that is moved or removed. If it has gone, its list takes the focus.
+export function keepingFocus(parent, change) {
+  const focused = document.activeElement;
+  const wasInside = parent.contains(focused);
+  change();
+  if (!wasInside || document.activeElement === focused) return;
+  if (!focused.isConnected) parent.tabIndex = -1;
+  (focused.isConnected ? focused : parent).focus({ preventScroll: true });
+}
+
+export function listed(names, most = 4) {
+  return names.length > most + 1 ? `${names.slice(0, most).join(", ")} and ${names.length - most} more` : names.join(", ");
+}
+
+export const shortName = (method) => (method.includes(" /") ? method : method.slice(method.lastIndexOf("/") + 1));
+
+// Worst first. Each has a shape and a word as well as a colour.
+export const SYMBOLS = {
+  open: "✕",
+  "half-open": "◐",
+  failing: "▲",
+  stuck: "■",
+  slow: "▼",
+  degraded: "◆",
+  stale: "?",
+  healthy: "✓",
+  idle: "○",
+};
+
+export const TROUBLES = ["open", "failing", "stuck", "slow"];
+
+export const labelled = (condition) => `${SYMBOLS[condition]} ${condition}`;
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 

@@ -1,0 +1,147 @@
+"""The calls of some methods in some processes, added up and judged."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from enum import IntEnum
+from functools import cached_property
+from operator import attrgetter
+
+from .._mechanisms.histogram import Histogram
+from .._telemetry.snapshot import Counts, MethodSnapshot
+
+_MOSTLY_FAILING = 50
+_FAILING = 10
+_DEGRADED = 1
+# One error in a quiet method is a high percentage, and must not outrank an outage.
+_FEWEST = 5
+_SLOW_SHARE = 0.1
+# Calls are slow once they take both so many times as long as usual, and so many seconds longer.
+_SLOW_TIMES, _SLOW_SECONDS = 3, 0.1
+# With fewer calls in the window, those of the last second or two are too few to give a rate.
+_BUSY = 20
+
+_counts_as_tuple = attrgetter(*(field.name for field in fields(Counts)))
+
+
+class Condition(IntEnum):
+    """Worst first. The steps are coarse, so that noise in a figure does not reorder the page."""
+
+    OPEN = 0
+    HALF_OPEN = 1
+    MOSTLY_FAILING = 2
+    STUCK = 3
+    FAILING = 4
+    SLOW = 5
+    DEGRADED = 6
+    STALE = 7
+    HEALTHY = 8
+    IDLE = 9
+
+    @property
+    def is_trouble(self) -> bool:
+        return self < Condition.DEGRADED
+
+    @property
+    def word(self) -> str:
+        shown = Condition.FAILING if self is Condition.MOSTLY_FAILING else self
+        return shown.name.lower().replace("_", "-")
+
+    @property
+    def group(self) -> str:
+        """What it is counted and found as. A breaker that is probing has not recovered."""
+        return "open" if self is Condition.HALF_OPEN else self.word
+
+
+class Figures:
+    def __init__(self, methods: Sequence[MethodSnapshot]) -> None:
+        self.methods = methods
+        self.counts = (
+            methods[0].counts
+            if len(methods) == 1
+            else Counts(*map(sum, zip(*(_counts_as_tuple(each.counts) for each in methods), strict=True)))
+        )
+        self.breakers = [each.breaker for each in methods if each.breaker]
+        self.stuck = sum(each.stuck for each in methods)
+
+    @cached_property
+    def rate(self) -> float:
+        """Calls a second. A process of the first release reports only its window."""
+        is_busy = self.counts.calls >= _BUSY
+        return sum(
+            each.recent_rate
+            if is_busy and each.recent_rate is not None
+            else each.counts.calls / max(each.window_seconds, 1)
+            for each in self.methods
+        )
+
+    @cached_property
+    def latency(self) -> Histogram:
+        bins: dict[int, int] = {}
+        for each in self.methods:
+            for index, count in each.latency.bins.items():
+                bins[index] = bins.get(index, 0) + count
+        return Histogram(bins, sum(each.latency.total_seconds for each in self.methods))
+
+    @cached_property
+    def usual_latency(self) -> float | None:
+        known = [(each.usual_latency, each.counts.calls) for each in self.methods if each.usual_latency]
+        calls = sum(calls for _, calls in known)
+        return sum(usual * calls for usual, calls in known) / calls if calls else None
+
+    @property
+    def in_flight(self) -> int:
+        return sum(each.in_flight for each in self.methods)
+
+    @property
+    def oldest_in_flight(self) -> float | None:
+        return max((each.oldest_in_flight for each in self.methods if each.oldest_in_flight), default=None)
+
+    @property
+    def unserved(self) -> int:
+        """Unlike the error percentage, this counts what a breaker refused."""
+        return self.counts.failed + self.counts.short_circuited
+
+    @property
+    def unserved_share(self) -> float:
+        return self.unserved / self.counts.calls if self.unserved else 0.0
+
+    @cached_property
+    def is_slow(self) -> bool:
+        if (usual := self.usual_latency) is None:
+            return False
+        limit = max(_SLOW_TIMES * usual, usual + _SLOW_SECONDS)
+        if sum(each.latency.total_seconds for each in self.methods) <= _FEWEST * limit:
+            return False
+        # The mean alone would follow one straggler, and p90 alone a long tail that is always there.
+        latency = self.latency
+        return latency.count >= _FEWEST and min(latency.mean or 0, latency.p90 or 0) > limit
+
+    @cached_property
+    def condition(self) -> Condition:
+        counts, states = self.counts, {breaker.state for breaker in self.breakers}
+        errors = counts.error_percentage if counts.failed >= _FEWEST else 0
+        if "open" in states:
+            return Condition.OPEN
+        if "half_open" in states:
+            return Condition.HALF_OPEN
+        if errors >= _MOSTLY_FAILING:
+            return Condition.MOSTLY_FAILING
+        if self.stuck >= _FEWEST or self.stuck > counts.success + counts.slow_success:
+            return Condition.STUCK
+        if errors >= _FAILING:
+            return Condition.FAILING
+        if self.is_slow:
+            return Condition.SLOW
+        if self._is_degraded():
+            return Condition.DEGRADED
+        return Condition.HEALTHY if counts.calls or self.in_flight else Condition.IDLE
+
+    def _is_degraded(self) -> bool:
+        counts = self.counts
+        return (
+            counts.error_percentage >= _DEGRADED
+            or counts.slow_success > _SLOW_SHARE * counts.calls
+            or any((self.stuck, counts.short_circuited, counts.fallbacks, counts.would_reject, counts.faults))
+            # A breaker that someone forced closed protects nothing, and is easy to forget.
+            or any(breaker.held_by or breaker.state != "closed" for breaker in self.breakers)
+        )
