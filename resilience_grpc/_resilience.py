@@ -306,13 +306,17 @@ class Resilience:
         *,
         credentials: grpc.ServerCredentials | None = None,
         allow_control: bool = False,
+        name: str | None = None,
     ) -> AdminServer:
         """Starts the service that the dashboard reads. A bare port is on loopback, and port 0 is a free one.
 
+        Of a range such as "127.0.0.1:9901-9908" it takes the first free port. The processes of one service
+        share a `name`, which is OTEL_SERVICE_NAME by default, or else that of the gRPC services they serve.
         With `allow_control`, whoever can reach it may force breakers open and closed.
         """
-        address = f"127.0.0.1:{address}" if str(address).isdigit() else str(address)
-        server = AdminServer(self._registry, address, credentials=credentials, allow_control=allow_control)
+        server = AdminServer(
+            self._registry, str(address), credentials=credentials, allow_control=allow_control, name=name
+        )
         self._admin_servers.append(server)
         return server
 

@@ -43,7 +43,7 @@ def run(service: Service, settings: Settings) -> None:
         "set_fault": lambda *fields: faults.set(Fault(*fields)),
         "counts": faults.counts,
         "spans": spans.of_trace,
-        "serve_admin": lambda: resilience.serve_admin().address,
+        "serve_admin": lambda: resilience.serve_admin(name=service.name).address,
         "vitals": lambda: read_vitals(resilience),
     }
 
