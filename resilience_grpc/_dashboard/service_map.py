@@ -13,6 +13,8 @@ from .figures import Condition, Figures
 from .names import is_plumbing
 from .processes import Process
 
+_SMALL_SHARE = 0.25
+
 
 class Role(IntEnum):
     ORIGIN = 0
@@ -25,15 +27,17 @@ class Calls:
     """Those of several methods. Each is judged alone, so that a busy one cannot hide another's outage."""
 
     def __init__(self) -> None:
-        self.parts: list[Figures] = []
+        self.parts: list[Figures] = []  # Those that tell of the callee's health.
+        self.rate = 0.0
+
+    def add(self, figures: Figures, is_telling: bool = True) -> None:
+        self.rate += figures.rate
+        if is_telling:
+            self.parts.append(figures)
 
     @property
     def condition(self) -> Condition:
         return min((each.condition for each in self.parts), default=Condition.IDLE)
-
-    @property
-    def rate(self) -> float:
-        return sum(each.rate for each in self.parts)
 
     @property
     def is_waiting(self) -> bool:
@@ -104,13 +108,21 @@ def map_services(processes: Iterable[Process], circuits: Iterable[Circuit]) -> l
             if circuit.key.side == "client":
                 sent.append((named(name), [named(each) for each in circuit.callees], figures))
             else:
-                named(name).served.parts.append(figures)
+                named(name).served.add(figures)
     for caller, candidates, figures in sent:
         for callee in _likeliest(candidates, figures):
             calls = callee.callers[caller] = caller.callees.setdefault(callee, Calls())
-            calls.parts.append(figures)
+            calls.add(figures, is_telling=not _came_too_late(caller, figures))
     _assign_roles(list(services.values()))
     return sorted(services.values(), key=lambda each: (each.role, not each.live + each.lost, each.name))
+
+
+def _came_too_late(caller: Service, sent: Figures) -> bool:
+    """A slow service leaves its own calls no time. They fail quickly, through no fault of their callee."""
+    if sent.condition < Condition.MOSTLY_FAILING or sent.stuck or 2 * sent.counts.error >= sent.counts.failed:
+        return False
+    slowest = max((each.latency.mean or 0 for each in caller.served.parts if each.is_slow), default=0)
+    return (sent.latency.p90 or 0) < _SMALL_SHARE * slowest
 
 
 def _likeliest(candidates: list[Service], figures: Figures) -> list[Service]:
