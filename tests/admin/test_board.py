@@ -1,21 +1,16 @@
 import pytest
 
-from tests.support.dashboard import HISTORY_POINTS, MAX_CARDS, SINKS_AFTER, Board, Sighting
-from tests.support.readings import BreakerSnapshot, BudgetSnapshot, LimitSnapshot, method, reading
-
-
-def breaker(state, held_by=None):
-    return BreakerSnapshot(name="shop.Stock", state=state, held_by=held_by)
-
-
-def sighting(address, *methods, at=0.0, problem=None):
-    return Sighting(address, reading(*methods, process=address), at, problem)
-
-
-def view(*sightings, now=0.0, board=None, search=""):
-    board = board or Board()
-    board.update(sightings, now)
-    return board.view(search)
+from tests.support.dashboard import (
+    HISTORY_POINTS,
+    MAX_CARDS,
+    SINKS_AFTER,
+    Board,
+    Sighting,
+    breaker,
+    sighting,
+    view,
+)
+from tests.support.readings import BudgetSnapshot, LimitSnapshot, method, reading, replica
 
 
 def order(view):
@@ -34,7 +29,8 @@ def test_a_card_says_where_the_breaker_is_open_and_who_holds_it():
     breakers = [breaker("open", "operator"), breaker("open", "health_check"), breaker("closed")]
     [card] = view(*(sighting(str(at), method(breaker=each)) for at, each in enumerate(breakers)))["circuits"]
     assert (card["condition"], card["processes"]) == ("open", 3)
-    assert (card["breaker"]["states"], card["breaker"]["open_at"]) == ({"open": 2, "closed": 1}, ["0", "1"])
+    assert card["breaker"]["states"] == {"open": 2, "closed": 1}
+    assert [each["address"] for each in card["troubled_at"]] == ["0", "1"]
     assert [held["by"] for held in card["breaker"]["held"]] == ["operator", "health_check"]
 
 
@@ -117,3 +113,101 @@ def test_the_filter_reaches_circuits_beyond_those_shown():
     assert (len(view(many)["circuits"]), view(many)["matching"]) == (MAX_CARDS, MAX_CARDS + 5)
     assert order(view(many, search=f"is:idle  m{MAX_CARDS + 4:04} CLIENT")) == [f"shop.S/M{MAX_CARDS + 4:04}"]
     assert order(view(many, search="is:open")) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "condition"),
+    [
+        ({"in_flight": 47, "stuck": 43}, "stuck"),
+        ({"in_flight": 1, "stuck": 1}, "stuck"),
+        ({"in_flight": 9, "stuck": 5, "latency": {0.01: 500}}, "stuck"),
+        ({"in_flight": 9, "stuck": 1, "latency": {0.01: 500}}, "degraded"),
+        ({"in_flight": 3}, "healthy"),
+        ({"usual_latency": 0.01, "latency": {0.3: 50}}, "slow"),
+        ({"usual_latency": 0.3, "latency": {0.3: 50}}, "healthy"),
+        ({"usual_latency": 0.001, "latency": {0.02: 500}}, "healthy"),
+        ({"usual_latency": 0.01, "latency": {0.01: 50, 30: 1}}, "healthy"),
+        ({"counts": {"success": 50, "faults": 1}}, "degraded"),
+    ],
+)
+def test_calls_that_hang_or_crawl_are_flagged_and_a_straggler_is_not(fields, condition):
+    assert view(sighting("a", method(**fields)))["conditions"] == {condition: 1}
+
+
+def test_a_busy_circuit_has_the_rate_of_the_last_seconds_and_a_quiet_one_that_of_its_window():
+    busy, quiet = method("a/a", {0.1: 40}, recent_rate=20), method("b/b", {0.1: 3}, recent_rate=0)
+    assert [card["rate"] for card in view(sighting("a", busy, quiet))["circuits"]] == [20, 0.3]
+
+
+def test_a_half_open_breaker_is_counted_and_found_as_open():
+    probing = sighting("a", method(breaker=breaker("half_open")))
+    assert view(probing)["conditions"] == {"open": 1}
+    assert [view(probing, search=f"is:{word}")["matching"] for word in ("open", "half-open", "half")] == [
+        1,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("search", "sides"),
+    [
+        ("server", ["server"]),
+        ("side:server", ["server"]),
+        ("SIDE:Client", ["client"]),
+        ("orders-server:443", ["client"]),
+        ("target:orders-server:443", ["client"]),
+        ("target:orders", []),
+        ("/shop.Pay/Charge", ["client", "server"]),
+        ("method:/shop.Pay/Charge method:charge", ["client", "server"]),
+        ('service:"web shop"', ["client"]),
+        ("service:pay", ["client", "server"]),
+        ('"web sh', ["client"]),
+    ],
+)
+def test_the_filter(search, sides):
+    caller = sighting("a", method("shop.Pay/Charge", target="orders-server:443"), name="web shop")
+    callee = sighting("b", method("shop.Pay/Charge", side="server"), name="pay")
+    assert [card["side"] for card in view(caller, callee, search=search)["circuits"]] == sides
+
+
+def test_a_card_names_its_callers_and_the_one_process_of_many_that_fails():
+    well = [sighting(f"w{index}", method(latency={0.1: 100}), name="web") for index in range(159)]
+    ill = sighting("ill", method(counts={"error": 100}), name="jobs")
+    server = sighting("s", method(side="server"), name="stock")
+    calls, served = view(*well, ill, server)["circuits"]
+    assert (calls["condition"], [each["address"] for each in calls["troubled_at"]]) == ("degraded", ["ill"])
+    assert [tuple(each.values()) for each in calls["services"]] == [("jobs", 1, True), ("web", 159, False)]
+    assert served["callers"] == ["jobs", "web"]
+    members = view(*well, ill, opened=calls["id"])["opened"]["members"]
+    assert (len(members), members[0]["address"], members[0]["condition"]) == (160, "ill", "failing")
+
+
+def test_a_batched_method_shows_the_breaker_that_refuses_it():
+    one = method("s.S/One", None, {"short_circuited": 97}, breaker=breaker("closed"), refused_by="s.S/Many")
+    many = method("s.S/Many", breaker=breaker("open", name="s.S/Many"))
+    [card] = view(sighting("a", one, many), search="One")["circuits"]
+    assert (card["condition"], card["refused_by"], card["breaker"]["name"]) == (
+        "open",
+        "s.S/Many",
+        "s.S/Many",
+    )
+
+
+def test_a_card_has_the_replicas_of_its_own_channel_as_all_its_callers_see_them():
+    elsewhere = replica("x:1", "ejected", target="eu"), replica("y:1", "ejected", services=("shop.Pay",))
+    ejected = replica("r:2", "ejected", ejections=2, ejected_for=4.0)
+    fleet = (
+        sighting("a", method(), replicas=(replica("r:1"), replica("r:2", ejections=1), *elsewhere)),
+        sighting("b", method(), replicas=(replica("r:1"), ejected)),
+    )
+    [card] = view(*fleet)["circuits"]
+    assert (card["condition"], card["replicas"]) == ("degraded", {"ejected": 1, "serving": 1})
+    worst, _ = view(*fleet, opened=card["id"])["opened"]["replica_rows"]
+    assert [worst[key] for key in ("address", "agreeing", "callers", "ejections", "ejected_for")] == [
+        "r:2",
+        1,
+        2,
+        3,
+        4,
+    ]

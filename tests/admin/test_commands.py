@@ -12,22 +12,8 @@ from cryptography import x509
 
 from tests.support.admin import BREAKER, METHOD
 from tests.support.certificates import self_signed
-from tests.support.cli import main
 from tests.support.policies import load_text
 from tests.support.servers import PATIENCE, Script, eventually
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments):
-        try:
-            status = main(list(map(str, arguments)))
-        except SystemExit as stopped:
-            status = stopped.code
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=status, out=out, err=err)
-
-    return run
 
 
 @pytest.fixture

@@ -18,15 +18,16 @@ from tests.support.readings import (
     bin_of,
     method,
     reading,
+    replica,
 )
 
 PROTOS = Path(__file__).parents[2] / "protos"
 LIMIT = LimitSnapshot(name="s.S", limit=40, in_flight=3, waiting=2, is_adaptive=True)
-EVERY_FIELD = reading(
+FIRST_FIELDS = reading(
     method(
         "s.S/M",
         {0.01: 5},
-        {field.name: number for number, field in enumerate(fields(Counts), 1)},
+        {field.name: number for number, field in enumerate(fields(Counts)[:12], 1)},
         target="eu",
         is_streaming=True,
         is_observed=True,
@@ -42,7 +43,32 @@ EVERY_FIELD = reading(
     failed_reloads=2,
     policy_error="bad",
 )
-# What release 0.1 sends for EVERY_FIELD. Every later release must read it the same way.
+LATER_METHOD = method(
+    counts={"faults": 1},
+    in_flight=2,
+    oldest_in_flight=3.0,
+    stuck=4,
+    usual_latency=5.0,
+    recent_rate=0.0,
+    refused_by="s.S/M",
+)
+REPLICAS = (
+    replica(
+        "a:1",
+        "ejected",
+        target="eu",
+        in_flight=1,
+        latency=2.0,
+        attempts=3,
+        failures=4,
+        ejections=5,
+        ejected_for=6.0,
+    ),
+    replica("a:2", "unreachable"),
+    replica("a:3"),
+)
+LATER_FIELDS = reading(LATER_METHOD, name="shop", shed_calls=7, replicas=REPLICAS)
+# What release 0.1 sends for FIRST_FIELDS. Every later release must read it the same way.
 FIRST_RELEASE = bytes.fromhex(
     "0a6a08011205732e532f4d1a026575200128013100000000000024403a18080110021803200428053006380740084809500a"
     "580b600c420f0a0408501005119a9999999999a93f4a0b0a05732e532f4d10031802520d0a03732e5310281803200228015a"
@@ -69,12 +95,17 @@ def test_the_descriptor_set_is_that_of_the_proto_file(tmp_path):
     )
 
 
-def test_a_snapshot_arrives_as_it_was_taken():
-    assert decode(*encode(EVERY_FIELD)) == EVERY_FIELD
+@pytest.mark.parametrize("taken", [FIRST_FIELDS, LATER_FIELDS])
+def test_a_snapshot_arrives_as_it_was_taken(taken):
+    assert decode(*encode(taken)) == taken
+
+
+def test_the_first_release_is_sent_what_it_would_send_itself():
+    assert b"".join(encode(FIRST_FIELDS)) == FIRST_RELEASE
 
 
 def test_the_first_release_is_still_understood():
-    assert decode(FIRST_RELEASE) == EVERY_FIELD
+    assert decode(FIRST_RELEASE) == FIRST_FIELDS
     force = messages.ForceBreakerRequest.FromString(b"\n\x01n\x12\x01t\x18\x02\x22\x01w\x2a\x01r")
     assert (force.name, force.target, force.requested_by, force.reason) == ("n", "t", "w", "r")
     assert [messages.ACTIONS.word(number) for number in (1, force.action, 3)] == ["open", "close", "release"]
@@ -92,7 +123,7 @@ def test_fields_and_values_from_a_later_release_are_tolerated():
     later.counts.MergeFromString(b"\xf8\x01\x05")  # Field 31.
     seen = decode(part.SerializeToString()).snapshot.methods[0]
     assert (seen.side, seen.breaker.state, seen.breaker.held_by) == ("unknown",) * 3
-    assert seen.counts == EVERY_FIELD.snapshot.methods[0].counts
+    assert seen.counts == FIRST_FIELDS.snapshot.methods[0].counts
 
 
 def test_absurd_figures_leave_a_snapshot_usable():

@@ -1,35 +1,14 @@
 """The page, in a real browser."""
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.admin.browser import CHROMIUM, chromium
 from tests.support.admin import METHOD
-from tests.support.dashboard import running_dashboard
+from tests.support.dashboard import MadeUpFleet, breaker, running_dashboard, serving, sighting
 from tests.support.plans import Route, registry_of
-from tests.support.servers import PATIENCE, Act, Script
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
+from tests.support.readings import method
+from tests.support.servers import Act, Script
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)<\\script>\"'&amp;"
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    errors = []
-    with browser.new_page() as page:
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
-        yield page
-    assert errors == []
 
 
 def test_a_card_turns_to_open_after_a_real_trip_and_the_page_says_when_it_is_lost(page, application, connect):
@@ -70,13 +49,15 @@ def test_a_process_shows_its_troubles_and_its_names_stay_text(page, rig):
     registry = registry_of(resilience)
     registry.client_plan(Route(f"/{HOSTILE}/{HOSTILE}", False, HOSTILE))
     registry.reload_failed(HOSTILE)
-    admin = resilience.serve_admin()
+    admin = resilience.serve_admin(name=HOSTILE)
     with running_dashboard(admin.address) as dashboard:
         page.goto(dashboard.url)
-        card = page.locator(".card", has_text="client")
+        card = page.locator(".card", has_text="client →")
         expect(card.locator("h2")).to_have_text(HOSTILE)
         expect(card.locator(".origin span")).to_have_text([HOSTILE, f"client → {HOSTILE}"])
         expect(page.locator("#policy-errors pre")).to_have_text(HOSTILE)
+        expect(page.locator(".node:not(.unwatched) b")).to_have_text(HOSTILE)
+        expect(page).to_have_title("1 policy broken · Circuits")
         assert page.locator("body img, body script").count() == 0
 
         client.call()
@@ -84,3 +65,30 @@ def test_a_process_shows_its_troubles_and_its_names_stay_text(page, rig):
         admin.stop()
         expect(page.locator(".process")).to_contain_text("stale")
         expect(card).to_contain_text("last known figures")
+        expect(page).to_have_title("1 process down · Circuits")
+        expect(page.get_by_role("banner")).to_contain_text("1 process down")
+
+
+def test_the_filter_follows_the_address_and_focus_outlasts_a_count_of_zero(page):
+    def fleet_with(state):
+        return sighting("a", method("s.S/Pay", breaker=breaker(state)), method("s.S/Other"))
+
+    fleet = MadeUpFleet(fleet_with("half_open"))
+    with serving(fleet) as dashboard:
+        page.goto(f"{dashboard.url}#filter=other")
+        names, search = page.locator(".card h2"), page.get_by_role("searchbox")
+        expect(names).to_have_text(["Other"])
+        page.goto(f"{dashboard.url}#filter=is:open")
+        expect(names).to_have_text(["Pay"])
+        expect(page).to_have_title("1 open · Circuits")
+        page.go_back()
+        expect(search).to_have_value("other")
+        expect(names).to_have_text(["Other"])
+
+        search.press("Shift+Tab")
+        page.keyboard.press("Shift+Tab")
+        focused = page.locator(":focus-visible")
+        expect(focused).to_contain_text("1 open")
+        fleet.show(fleet_with("closed"))
+        expect(focused).to_contain_text("0 open")
+        expect(focused).to_have_css("outline-style", "solid")

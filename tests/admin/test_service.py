@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from resilience_grpc import Rejected
-from tests.support.admin import MAX_WATCHERS, METHOD, SHORTEST_INTERVAL, AdminError, first, messages
+from tests.support.admin import BREAKER, MAX_WATCHERS, METHOD, SHORTEST_INTERVAL, AdminError, first, messages
 from tests.support.plans import Route
 from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
 
@@ -27,6 +27,22 @@ def test_a_watcher_sees_calls_and_then_a_trip(application, connect, runtime):
     app.trip()
     after = first(readings, lambda reading: reading.snapshot.methods[0].breaker.state == "open")
     assert after.process_id == before.process_id
+
+
+def test_a_batched_method_names_the_breaker_that_refuses_its_batches(rig, connect):
+    methods = "{unary_unary: {idempotent: true, batch: {handler: many, window: 1ms}}}"
+    policy = rig.policy(
+        f"client: {{defaults: {{{BREAKER}}}, services: {{test.Echo: {{methods: {methods}}}}}}}"
+    )
+    client = rig.client("sync", rig.server("sync", Script(unavailable())), policy)
+    policy.batcher("many")(lambda requests: [client.method("stream_unary")(iter(requests))])
+    for _ in range(5):
+        client.call()
+    seen = next(connect(policy.serve_admin().address).watch(1)).snapshot.methods
+    assert {each.method: each.refused_by for each in seen} == {
+        METHOD: "test.Echo/stream_unary",
+        "test.Echo/stream_unary": None,
+    }
 
 
 def test_it_starts_and_stops_on_an_event_loop_with_a_watcher_connected(rig, connect):

@@ -1,6 +1,9 @@
 """The admin service, its client and its messages, and a real process to watch."""
 
+import os
+import socket
 import time
+from contextlib import ExitStack, contextmanager
 
 from resilience_grpc._admin import decoding, messages
 from resilience_grpc._admin.client import AdminClient
@@ -26,6 +29,7 @@ __all__ = [
     "encode_lists",
     "encode_process",
     "first",
+    "free_ports",
     "messages",
     "suggest_policy",
 ]
@@ -61,3 +65,22 @@ def first(readings, condition=lambda reading: True):
             return reading
         assert time.monotonic() < give_up, "the condition never held"
     raise AssertionError("the readings ended")
+
+
+@contextmanager
+def free_ports(count, keep_last=False):
+    """The first and last of a run of ports. A last one that is kept is bound, and does not listen."""
+    # Below those that the system hands out, so that no other test is given one meanwhile.
+    for start in range(20000 + os.getpid() % 500 * 20, 32000, count):
+        with ExitStack() as stack:
+            held = [stack.enter_context(socket.socket()) for _ in range(count)]
+            try:
+                for port, each in enumerate(held, start):
+                    each.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            for each in held[: -1 if keep_last else None]:
+                each.close()
+            yield start, start + count - 1
+            return
+    raise OSError("no ports are free")

@@ -9,6 +9,7 @@ from resilience_grpc._telemetry.snapshot import (
     Counts,
     LimitSnapshot,
     MethodSnapshot,
+    ReplicaSnapshot,
     Snapshot,
 )
 
@@ -25,6 +26,7 @@ __all__ = [
     "histogram",
     "method",
     "reading",
+    "replica",
 ]
 
 
@@ -44,10 +46,17 @@ def method(name="shop.Stock/Get", latency=None, counts=None, **fields):
     )
 
 
-def reading(*methods, process="a", at=100.0, took=0.0, **fields):
+def replica(address, state="serving", **fields):
+    defaults = {"target": None, "services": ("shop.Stock",), "latency": None, "ejected_for": 0.0}
+    counts = dict.fromkeys(("in_flight", "attempts", "failures", "ejections"), 0)
+    return ReplicaSnapshot(address=address, state=state, **defaults | counts | fields)
+
+
+def reading(*methods, process="a", name="", at=100.0, took=0.0, **fields):
     defaults = {"load_shedding": None, "reloads": 0, "failed_reloads": 0, "policy_error": None}
     return Reading(
         process_id=process,
+        name=name,
         host="host",
         pid=7,
         started_at=at,

@@ -1,7 +1,11 @@
 """Metrics and spans, as they leave the process through real exporters."""
 
+import gc
 import queue
 import re
+import subprocess
+import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -15,6 +19,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from resilience_grpc import Resilience
 from tests.support.clients import Style
 from tests.support.core import metrics, states
 from tests.support.plans import Route, registry_of
@@ -65,8 +70,8 @@ def test_an_outage_as_prometheus_sees_it(rig, runtime, prometheus):
     assert prometheus.read("calls_total", "outcome") == outcomes
     assert prometheus.read("attempts_total", "side") == {"client": 4}
     assert prometheus.read("retries_total", "reason") == {"UNAVAILABLE": 1}
-    assert prometheus.read("retries_suppressed_total", "reason") == {"circuit_open": 1}
-    assert prometheus.read("refusals_total", "reason") == {"circuit_open": 2}
+    assert prometheus.read("retries_suppressed_total", "reason") == {"circuit_open": 1, "budget": 0}
+    assert prometheus.read("refusals_total", "reason") == {"circuit_open": 2, "concurrency_limit": 0}
     assert prometheus.read("fallbacks_total", "step") == {"response": 3}
     assert prometheus.read("circuit_breaker_trips_total", "reason") == {"consecutive_failures": 1}
     assert prometheus.read("circuit_breaker_state", "state") == {"closed": 0, "open": 1, "half_open": 0}
@@ -107,6 +112,84 @@ def test_label_values_are_bounded(rig, prometheus, monkeypatch):
     }
     assert (len(calls), calls["_OTHER"]) == (6, 15)
     assert len(prometheus.read("circuit_breaker_state", "name")) == 5
+
+
+def test_calls_in_flight_are_reported_without_any_limit(rig, runtime, prometheus):
+    gate, policy = rig.gate(), rig.policy(meter_provider=prometheus.provider)
+    script = Script(Act(hold=gate))
+    client = rig.client(runtime, rig.server(runtime, script, policy), policy)
+    calls = [client.start() for _ in range(3)]
+    script.held(3)
+    assert prometheus.read("calls_in_flight", "side") == {"client": 3, "server": 3}
+    assert min(prometheus.read("calls_oldest_seconds", "side").values()) > 0
+    assert [each.in_flight for each in policy.snapshot().methods] == [3, 3]
+    gate.set()
+    assert all(call.observed().responses for call in calls)
+    eventually(lambda: prometheus.read("calls_in_flight", "side") == {"client": 0, "server": 0})
+
+
+def test_the_counters_of_shedding_are_at_zero_before_the_first_burst(rig, prometheus):
+    policy = rig.policy(
+        "server: {load_shedding: {limit: 1, max_wait: 1ms}}", meter_provider=prometheus.provider
+    )
+    assert prometheus.read("shed_total", "none") == {None: 0}
+    script = Script(Act(hold=rig.gate()))
+    client = rig.client("sync", rig.server("sync", script, policy))
+    client.start()
+    script.held()
+    assert prometheus.read("refusals_total", "reason") == {"overload": 0}
+    client.call()
+    eventually(lambda: prometheus.read("shed_total", "none") == {None: 1})
+
+
+def test_counters_do_not_fall_when_a_policy_is_collected(rig, prometheus):
+    def used(calls):
+        policy = Resilience.from_yaml("version: 1", meter_provider=prometheus.provider)
+        work = policy.command("db.Books/Read")(lambda: None)
+        for _ in range(calls):
+            work()
+        return policy, work
+
+    lasting, passing = used(10), used(100)
+    assert prometheus.read("calls_total", "outcome")["success"] == 110
+    passing[1]()  # After the last collection that sees it.
+    is_kept = weakref.ref(registry_of(passing[0]))
+    del passing
+    eventually(lambda: gc.collect() is None or is_kept() is None)
+    assert prometheus.read("calls_total", "outcome")["success"] == 111
+    lasting[1]()
+    assert prometheus.read("calls_total", "outcome")["success"] == 112
+
+
+PROMOTED = """
+from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from resilience_grpc import Resilience
+
+def used(name, **options):
+    policy = Resilience.from_yaml("version: 1", **options)
+    policy.command(f"db.Books/{name}")(lambda: None)()
+    return policy
+
+reader = InMemoryMetricReader()
+provider = MeterProvider([reader])
+kept = [used("Early"), used("Given", meter_provider=provider)]
+metrics.set_meter_provider(provider)
+kept.append(used("Late"))
+for scope in reader.get_metrics_data().resource_metrics[0].scope_metrics:
+    for metric in scope.metrics:
+        for point in metric.data.data_points:
+            if metric.name == "resilience.calls" and point.value:
+                print(point.attributes["rpc.method"], point.value)
+"""
+
+
+def test_a_provider_that_becomes_the_global_one_reports_for_every_policy_once():
+    output = subprocess.run(
+        [sys.executable, "-c", PROMOTED], capture_output=True, text=True, check=True
+    ).stdout
+    assert sorted(output.splitlines()) == [f"db.Books/{name} 1" for name in ("Early", "Given", "Late")]
 
 
 def test_the_documented_metrics_are_those_that_exist():

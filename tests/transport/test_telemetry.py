@@ -155,3 +155,38 @@ def test_a_servers_refusal_is_part_of_the_callers_trace(rig, runtime, side, trac
     assert "rejected=concurrency_limit" in dict(observed.trailers)["x-resilience"]
     [span] = traces.ours(1)
     assert (span.context.trace_id, events(span)) == (7, [("resilience.rejected", "concurrency_limit")])
+    assert (span.status.is_ok, "error.type" in span.attributes) == (True, False)
+
+
+def test_a_commands_span_does_not_claim_to_be_grpc(rig, traces):
+    policy = rig.policy(client="circuit_breaker: {consecutive_failures: 1}", tracer_provider=traces.provider)
+
+    @policy.command("db.Books/Read")
+    def read():
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        read()
+    [span] = traces.ours(1)
+    assert (span.attributes["resilience.method"], span.status.is_ok) == ("db.Books/Read", False)
+    assert [name for name in span.attributes if name.startswith("rpc.")] == []
+
+
+@pytest.mark.parametrize(
+    ("code", "is_error"),
+    [
+        (grpc.StatusCode.NOT_FOUND, False),
+        (grpc.StatusCode.RESOURCE_EXHAUSTED, False),
+        (grpc.StatusCode.INTERNAL, True),
+    ],
+)
+def test_a_servers_span_is_an_error_only_if_the_server_is_at_fault(rig, traces, code, is_error):
+    policy = rig.policy(server="mode: observe, concurrency: {limit: 1}", tracer_provider=traces.provider)
+    script = Script(Act(hold=rig.gate()), Act(code=code))
+    client = rig.client("sync", rig.server("sync", script, policy))
+    client.start()
+    script.held()
+    assert client.call().code is code
+    [span] = traces.ours(1)
+    assert span.attributes["rpc.status_code"] == code.name
+    assert (not span.status.is_ok, "error.type" in span.attributes) == (is_error, is_error)

@@ -36,10 +36,8 @@ _EXIT_SECONDS = 5.0
 def main() -> None:
     arguments = _parse_arguments()
     with open_store(POLICIES, quiet=True) as store:
-        addresses = [service.serve_admin() for service in store.services.values()]
-        addresses.append(store.resilience.serve_admin(name="shoppers").address)
         options = ["--port", str(arguments.port), *(["--open"] if arguments.open else [])]
-        with _dashboard([*addresses, *options]) as dashboard:
+        with _dashboard([*serve_admins(store), *options]) as dashboard:
             print(f"Running for {arguments.minutes:g} minutes. Ctrl-C ends everything.", flush=True)
             ends_at = time.monotonic() + 60 * arguments.minutes
             for _ in _seconds_of_changing_faults(store, arguments.every):
@@ -47,7 +45,12 @@ def main() -> None:
                     sys.exit("The dashboard has exited, so the store is closing.")
                 if time.monotonic() >= ends_at:
                     break
-                _shop_for_a_second(store)
+                shop_for_a_second(store)
+
+
+def serve_admins(store: Store) -> list[str]:
+    shoppers = store.resilience.serve_admin(name="shoppers")
+    return [*(service.serve_admin() for service in store.services.values()), shoppers.address]
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -88,7 +91,7 @@ def _announce(news: str) -> None:
     print(time.strftime("%H:%M:%S"), news, flush=True)
 
 
-def _shop_for_a_second(store: Store) -> None:
+def shop_for_a_second(store: Store) -> None:
     # Nobody waits for these visits. Their patience bounds how many are under way.
     shopper, started_at = store.shopper, time.monotonic()
     send(
