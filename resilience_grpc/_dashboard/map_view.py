@@ -1,6 +1,6 @@
 """The map of services as the JSON that the page draws."""
 
-from .figures import Figures
+from .figures import Condition, Figures
 from .service_map import Role, Service, reach_of
 from .views import Json, summary
 
@@ -18,20 +18,19 @@ def map_view(services: list[Service]) -> Json:
         for caller, calls in callee.callers.items()
         if caller in is_shown and caller is not callee
     ]
-    origins = [_origin(each) for each in shown[:_MAX_ORIGINS] if each.role is Role.ORIGIN]
+    origins = [each for each in shown[:_MAX_ORIGINS] if each.role is Role.ORIGIN]
+    origins.sort(key=lambda each: (-len(reach_of(each)), each.condition is Condition.SLOW, each.name))
     return {
         "total": len(services),
         "services": [_service(each) for each in shown],
         "edges": edges[:_MAX_EDGES],
-        "origins": sorted(
-            origins, key=lambda each: (-len(each["callers"]) - len(each["beyond"]), each["name"])
-        ),
+        "origins": [_origin(each) for each in origins],
     }
 
 
 def _service(service: Service) -> Json:
-    # One that is not watched, or has never been called, is measured by its callers or by its own calls.
-    measured = [service.served] if service.served.parts else (service.callers or service.callees).values()
+    # One that is not watched, or is not being called, is measured by its callers or by its own calls.
+    measured = [service.served] if service.served.rate else (service.callers or service.callees).values()
     return {
         "name": service.name,
         "role": service.role.name.lower(),

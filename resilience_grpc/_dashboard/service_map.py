@@ -37,7 +37,9 @@ class Calls:
 
     @property
     def condition(self) -> Condition:
-        return min((each.condition for each in self.parts), default=Condition.IDLE)
+        # A breaker stays open until its method is next called, so methods in use are the better witnesses.
+        in_use = [each for each in self.parts if each.counts.calls or each.in_flight]
+        return min((each.condition for each in in_use or self.parts), default=Condition.IDLE)
 
     @property
     def is_waiting(self) -> bool:

@@ -68,6 +68,11 @@ def test_a_slow_service_that_leaves_its_calls_no_time_does_not_put_the_blame_on_
     assert roles(*fleet) == {"cart": "origin", "web": "affected"}
 
 
+def test_a_breaker_left_open_on_an_unused_method_blames_nobody_while_others_succeed():
+    caller = sighting("a", method("shop.Stock/Rare", breaker=breaker("open")), method(**WELL), name="web")
+    assert roles(caller, service("stock", WELL)) == {}
+
+
 def test_a_ring_is_the_origin_unless_it_has_a_cause_outside():
     one = service("one", FAILING, two=FAILING)
     assert roles(one, service("two", FAILING, one=FAILING)) == {"one": "origin", "two": "origin"}

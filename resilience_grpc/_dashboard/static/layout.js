@@ -5,8 +5,8 @@ const SWEEPS = 6;
 
 // Returns rows of places, and for each edge the places that it passes. A place is a service, or a gap that lets
 // the edges bound for one service through a row.
-export function layOut(names, edges, perRow) {
-  const rowOf = assignRows(names.toSorted(), edges, perRow);
+export function layOut(names, edges, width) {
+  const rowOf = assignRows(names.toSorted(), edges, width);
   const places = new Map();
   const placeAt = (name, row) => {
     const key = JSON.stringify(row === rowOf.get(name) ? [name] : [name, row]);
@@ -29,31 +29,39 @@ export function layOut(names, edges, perRow) {
   return { rows: untangle([...Map.groupBy(sorted, (place) => place.row).values()]), routes };
 }
 
-// Each goes in the first row that has room, below its callers. In a ring, one call has to point upwards.
-function assignRows(names, edges, perRow) {
+// Each goes in the first row that has room, below its callers.
+function assignRows(names, edges, width) {
   const callers = Map.groupBy(edges, (edge) => edge.to);
-  const callersOf = (name) => (callers.get(name) ?? []).map((edge) => edge.from).sort();
+  const below = (levels, name) => 1 + Math.max(-1, ...(callers.get(name) ?? []).map(({ from }) => levels.get(from) ?? -1));
   const depths = new Map();
-  const depthOf = (name) => {
-    if (!depths.has(name)) {
-      depths.set(name, -1);
-      depths.set(name, 1 + Math.max(-1, ...callersOf(name).map(depthOf)));
-    }
-    return depths.get(name);
-  };
-  // From the bottom of each ring, so that the service where calls enter it comes out on top.
-  const entered = (name) => callersOf(name).filter((caller) => !callers.has(caller)).length;
-  names.toSorted((a, b) => entered(a) - entered(b)).forEach(depthOf);
+  for (const name of callersFirst(names, edges, callers)) depths.set(name, below(depths, name));
 
-  const [rowOf, sizes] = [new Map(), []];
-  for (const name of names.toSorted((a, b) => depthOf(a) - depthOf(b))) {
-    let row = 1 + Math.max(-1, ...callersOf(name).map((caller) => rowOf.get(caller) ?? -1));
+  const [rowOf, used] = [new Map(), []];
+  for (const name of names.toSorted((a, b) => depths.get(a) - depths.get(b))) {
+    let row = below(rowOf, name);
     const isBesideCallee = () => edges.some(({ from, to }) => from === name && rowOf.get(to) === row);
-    while (sizes[row] >= perRow || isBesideCallee()) row += 1;
-    sizes[row] = (sizes[row] ?? 0) + 1;
+    while (used[row] + widthOf(name) > width || isBesideCallee()) row += 1;
+    used[row] = (used[row] ?? 0) + widthOf(name);
     rowOf.set(name, row);
   }
   return rowOf;
+}
+
+// About what a service takes, in pixels, with the space beside it.
+const widthOf = (name) => Math.min(190, Math.max(100, 30 + 8 * name.length));
+
+// A ring is cut at the call that leads back to where it was entered, and that call points upwards.
+function callersFirst(names, edges, callers) {
+  const calls = Map.groupBy(edges, (edge) => edge.from);
+  const [seen, finished] = [new Set(), []];
+  const visit = (name) => {
+    if (seen.has(name)) return;
+    seen.add(name);
+    for (const { to } of calls.get(name) ?? []) visit(to);
+    finished.push(name);
+  };
+  names.toSorted((a, b) => callers.has(a) - callers.has(b)).forEach(visit);
+  return finished.reverse();
 }
 
 // Moves each place towards the mean of its neighbours, which removes most crossings.

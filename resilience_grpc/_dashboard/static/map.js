@@ -5,7 +5,6 @@ import { layOut } from "./layout.js";
 import { TROUBLES, byId, counted, figure, joined, keepingFocus, labelled, listed, make, showList, write, writeParts } from "./text.js";
 
 const MANY = 12;
-const NODE_WIDTH = 108;
 const ROLES = { origin: "✕ likely origin", relay: "↑ relays it", affected: "◆ affected" };
 
 const box = byId("map");
@@ -29,9 +28,9 @@ export function showMap(map = drawn) {
   write(byId("map-note"), services.length < map.total ? `${services.length} of ${map.total}` : String(map.total));
   if (!byId("services").open) return;
 
-  const perRow = Math.max(2, Math.floor(box.clientWidth / NODE_WIDTH));
-  const wanted = JSON.stringify([[...names].sort(), edges.map(keyOf), perRow]);
-  if (wanted !== shape) [shape, layout] = [wanted, layOut([...names], edges, perRow)];
+  const width = box.clientWidth;
+  const wanted = JSON.stringify([[...names].sort(), edges.map(keyOf), width]);
+  if (wanted !== shape) [shape, layout] = [wanted, layOut([...names], edges, width)];
   drawRows(new Map(services.map((service) => [service.name, service])), edges);
   drawEdges(edges);
 }
@@ -57,7 +56,8 @@ function drawNode(node, { condition, live, lost, name, rate, role }, edges) {
   writeParts(node, {
     name,
     state: joined(ROLES[role] ?? (condition === "degraded" && labelled(condition)), lost && (isDown ? "down" : `${lost} down`)),
-    figures: isDown ? "" : joined(`${figure(rate)}/s`, live > 1 && `×${live}`, live === 0 && "not watched"),
+    figures: isDown ? "" : joined(`${figure(rate)}/s`, live > 1 && `×${live}`),
+    watched: live + lost ? "" : "not watched",
     calls: callees.length ? `, calls ${counted(callees.length, "service", "services")}: ${listed(callees, 10)}` : "",
   });
 }

@@ -2,7 +2,7 @@
 
 import { serviceFilter } from "./address.js";
 import { slowness } from "./cards.js";
-import { byId, counted, duration, listed, part, percentage, showList, showMessage, write, writeParts } from "./text.js";
+import { byId, count, counted, duration, listed, part, percentage, showList, showMessage, write, writeParts } from "./text.js";
 
 const MOST = 3;
 
@@ -48,9 +48,10 @@ function evidence({ has_faults: hasFaults, is_held: isHeld, live, lost, seen_by_
   );
 }
 
-function symptoms({ oldest_in_flight: oldest, slow, stuck, unserved_percentage: unserved }) {
+function symptoms({ counts, oldest_in_flight: oldest, slow, stuck, unserved_percentage: unserved }) {
   return sentences(
     unserved && `${percentage(unserved)} of the affected calls fail or are refused`,
+    counts.fallbacks && `Fallbacks answered ${count(counts.fallbacks)} of them`,
     stuck && `${counted(stuck, "call is", "calls are")} stuck, the oldest for ${duration(oldest)}`,
     slow && `Calls take ${slowness(slow)}`,
   ).slice(0, -1);

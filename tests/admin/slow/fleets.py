@@ -1,6 +1,7 @@
 """Made-up fleets to draw."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
 from tests.support.dashboard import breaker, sighting
@@ -16,7 +17,7 @@ _TIERS = (
 )
 
 
-def sixty_services(down="warehouse"):
+def sixty_services(down="ledger"):
     """Each tier calls the next, and now and then the one after. The failure of `down` spreads upwards."""
     chance, tiers = random.Random(4), [tier.split() for tier in _TIERS]
     callees = {name: set() for tier in tiers for name in tier}
@@ -31,23 +32,19 @@ def sixty_services(down="warehouse"):
         if callees[name] & failing:
             failing.add(name)
 
-    def calls(name, **fields):
-        many = chance.randrange(50, 3000)
+    def calls(name, many, **fields):
         counts = {"success": many // 2, "error": many // 2} if name in failing else None
         return method(f"shop.{name.title().replace('-', '')}/Get", {0.02: many}, counts, **fields)
 
-    return [
-        sighting(
-            f"10.0.{index}.1:9901",
-            *([] if name in tiers[0] else [calls(name, side="server")]),
-            *(
-                calls(each, breaker=breaker("open" if each == down else "closed"))
-                for each in sorted(callees[name])
-            ),
-            name=name,
-        )
-        for index, name in enumerate(callees)
-    ]
+    received, fleet = Counter(), []
+    for index, name in enumerate(callees):
+        methods = [calls(name, received[name], side="server")] if received[name] else []
+        for each in sorted(callees[name]):
+            many = round((received[name] or 2000) * chance.uniform(0.6, 1))
+            received[each] += many
+            methods.append(calls(each, many, breaker=breaker("open" if each == down else "closed")))
+        fleet.append(sighting(f"10.0.{index}.1:9901", *methods, name=name))
+    return fleet
 
 
 LONG = "ListRecentlyViewedProductsForCustomerSegmentByRegionAndStore"[:56]

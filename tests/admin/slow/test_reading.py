@@ -12,8 +12,9 @@ WIDTHS = (320, 1280)
 # Whatever is cut off by its own box or by the window. The list of events is meant to scroll.
 CUT_OFF = """() => [...document.querySelectorAll("header *, main *")]
   .filter((each) => each.checkVisibility() && !each.closest("svg, .unseen, #events"))
-  .filter((each) => each.getBoundingClientRect().right > innerWidth || (getComputedStyle(each).overflow !== "visible"
-    && (each.scrollWidth > each.clientWidth || each.scrollHeight > each.clientHeight)))
+  .filter((each) => each.getBoundingClientRect().right > innerWidth
+    || (getComputedStyle(each).overflow !== "visible"
+      && (each.scrollWidth > each.clientWidth || each.scrollHeight > each.clientHeight)))
   .map((each) => each.outerHTML.slice(0, 100))"""
 
 
@@ -54,12 +55,12 @@ def test_sixty_services_fit_and_one_stands_out(page, width):
         visit(page, dashboard, width)
         page.get_by_label("Only those in trouble").uncheck()
         expect(page.locator(".node")).to_have_count(60)
-        expect(page.locator(".node[data-role=origin] b")).to_have_text(["warehouse"])
+        expect(page.locator(".node[data-role=origin] b")).to_have_text(["ledger"])
         assert page.evaluate(CUT_OFF) == []
         page.get_by_label("Only those in trouble").check()
         expect(page.locator(".node[data-role=none]")).to_have_count(0)
         page.locator(".node[data-role=origin]").click()
-        expect(page.get_by_role("searchbox")).to_have_value("service:warehouse")
+        expect(page.get_by_role("searchbox")).to_have_value("service:ledger")
 
 
 def test_a_card_opens_by_keyboard_shows_its_replicas_and_gives_the_focus_back(page):
