@@ -36,8 +36,8 @@ def serve(parent: Connection) -> None:
 
 
 @contextmanager
-def dashboard(address: str) -> Iterator[str]:
-    command = [sys.executable, "-m", "resilience_grpc", "dashboard", address, "--port", "0"]
+def dashboard(*addresses: str) -> Iterator[str]:
+    command = [sys.executable, "-m", "resilience_grpc", "dashboard", *addresses, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().split()[-1]

@@ -3,7 +3,6 @@
 import contextlib
 import difflib
 import logging
-import time
 from typing import Any
 
 import grpc
@@ -12,6 +11,7 @@ from .._core.plans.plans import ClientPlan
 from .._core.plans.registry import Registry
 from .._core.refusals import Reason
 from .._mechanisms.breaker import State
+from .._runtime import clock
 from . import messages
 from .decoding import optional
 
@@ -42,7 +42,7 @@ class Control:
         )
         if action not in FORCED_STATES:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the action must be open, close or release")
-        if not self._registry.force_breaker(name, target, FORCED_STATES[action], time.monotonic()):
+        if not self._registry.force_breaker(name, target, FORCED_STATES[action], clock.now()):
             context.abort(grpc.StatusCode.NOT_FOUND, self._not_found(name, target))
         with contextlib.suppress(Exception):  # It is done, and a broken log handler must not say otherwise.
             _log.warning(

@@ -88,6 +88,7 @@ def _method(method: Any) -> MethodSnapshot:
         usual_latency=_figure(method, "usual_latency_seconds"),
         recent_rate=_figure(method, "recent_rate"),
         refused_by=optional(method, "refused_by"),
+        open_tenants=method.open_tenants,
     )
 
 

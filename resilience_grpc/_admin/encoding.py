@@ -75,6 +75,7 @@ def _add_method(part: Any, method: MethodSnapshot) -> Any:
         usual_latency_seconds=method.usual_latency,
         recent_rate=method.recent_rate,
         refused_by=sendable(method.refused_by),
+        open_tenants=method.open_tenants,
     )
 
 

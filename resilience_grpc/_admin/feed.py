@@ -13,6 +13,7 @@ from typing import Any
 import grpc
 
 from .._core.plans.registry import Registry
+from .._runtime import clock
 from .._telemetry.snapshot import take_snapshot
 from .encoding import encode_lists, encode_process
 from .reading import Reading
@@ -54,15 +55,15 @@ class Feed:
 
     def _recent(self) -> tuple[Reading, list[bytes]]:
         with self._lock:
-            if self._latest is None or time.monotonic() >= self._due_at:
+            if self._latest is None or clock.now() >= self._due_at:
                 reading, _ = self._latest = self._take()
                 self._due_at = reading.started_at + reading.interval
             return self._latest
 
     def _take(self) -> tuple[Reading, list[bytes]]:
-        started_at, cpu_before = time.monotonic(), time.thread_time()
+        started_at, cpu_before = clock.now(), time.thread_time()
         snapshot = take_snapshot(self._registry, started_at)
-        finished_at = time.monotonic()
+        finished_at = clock.now()
         parts = encode_lists(snapshot)
         reading = Reading(
             process_id=self._process_id,

@@ -51,6 +51,8 @@ def card(circuit: Circuit, history: Iterable[Point | None], *, was_worse: bool) 
         "latency": {name: getattr(figures.latency, name) for name in _LATENCIES},
         "breaker": _breaker(figures.breakers) if figures.breakers else None,
         "refused_by": next((each.refused_by for each in figures.methods if each.refused_by), None),
+        # Many processes may have opened for the same tenant.
+        "open_tenants": max(each.open_tenants for each in figures.methods),
         "limit": _limit(figures),
         # A process cannot borrow another's, so a sum would hide the one that has run out.
         "retries_left": min(budgets, default=None),

@@ -2,7 +2,6 @@
 
 import operator
 import threading
-import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +17,7 @@ from .._core.plans.registry import Registry
 from .._core.plans.states import MAX_SERIES, Series, StateKey
 from .._core.refusals import Reason
 from .._mechanisms.statistics import Outcome, Totals
+from .._runtime import clock
 from .ledger import Counters, Ledger
 from .snapshot import STATE_NAMES, breaker_snapshot, calls_in_flight, shed_calls
 
@@ -56,17 +56,18 @@ def _events(wanted: str, label: str | None, counters: Counters) -> Readings:
                 yield _method_labels(series) | ({label: reason} if label else {}), count
 
 
-def _refusals(wanted: str, counters: Counters) -> Readings:
-    """Those that a method's policy makes possible start at zero, as its failed calls do."""
+def _expected(wanted: str, counters: Counters) -> Readings:
+    """The events that a method's policy makes possible start at zero, as its failed calls do."""
     yield from _events(wanted, "reason", counters)
     if counters.registry is not None:
         possible = {(series, each) for series, plan in _plans(counters.registry) for each in _possible(plan)}
         for series, (name, reason) in possible:
             if name == wanted:
-                yield _method_labels(series) | {"reason": reason.value}, 0
+                yield _method_labels(series) | {"reason": str(reason)}, 0
 
 
-def _possible(plan: ClientPlan | ServerPlan) -> Iterator[tuple[str, Reason]]:
+def _possible(plan: ClientPlan | ServerPlan) -> Iterator[tuple[str, str]]:
+    yield from (("fault", str(rule.fault.attributes["reason"])) for rule in plan.faults)
     refusers: dict[Reason, object] = {
         Reason.CONCURRENCY_LIMIT: plan.limiter,
         Reason.RATE_LIMIT: plan.rate_limiter,
@@ -88,7 +89,7 @@ def _shed(counters: Counters) -> Readings:
 
 
 def _ejections(counters: Counters) -> Readings:
-    replicas = counters.registry.replicas(time.monotonic()) if counters.registry else ()
+    replicas = counters.registry.replicas(clock.now()) if counters.registry else ()
     unseen = {each.target: 0 for each in replicas if each.target not in counters.ejections}
     for target, count in islice((counters.ejections | unseen).items(), MAX_SERIES):
         yield {"target": target}, count
@@ -102,13 +103,13 @@ def _plans(registry: Registry) -> Iterator[tuple[Series, ClientPlan | ServerPlan
 
 
 def _in_flight(figure: str, registry: Registry) -> Readings:
-    now = time.monotonic()
+    now = clock.now()
     for series, plan in _plans(registry):
         yield _method_labels(series), getattr(calls_in_flight(plan, now), figure) or 0
 
 
 def _replicas(registry: Registry) -> Readings:
-    replicas = registry.replicas(time.monotonic())
+    replicas = registry.replicas(clock.now())
     counts = Counter((each.target, each.state) for each in replicas)
     for target in islice(dict.fromkeys(each.target for each in replicas), MAX_SERIES):
         for state in _REPLICA_STATES:
@@ -133,11 +134,11 @@ def _limits(attribute: str, registry: Registry) -> Readings:
 
 def _budgets(registry: Registry) -> Readings:
     for key, budget in _states(("retry_budget",), registry):
-        yield {"name": key.name, "target": key.target}, budget.retries_left(time.monotonic())
+        yield {"name": key.name, "target": key.target}, budget.retries_left(clock.now())
 
 
 def _breakers(registry: Registry) -> Readings:
-    now, states = time.monotonic(), {}
+    now, states = clock.now(), {}
     for plan in registry.plans():
         if isinstance(plan, ClientPlan) and (breaker := breaker_snapshot(plan, now)) is not None:
             mode = "observe" if Reason.CIRCUIT_OPEN in plan.observed else "enforce"
@@ -177,15 +178,15 @@ _COUNTERS: tuple[_Instrument[Counters], ...] = (
         "retries.suppressed",
         "{retry}",
         "Retries and hedges not sent",
-        partial(_refusals, "retry_suppressed"),
+        partial(_expected, "retry_suppressed"),
     ),
     _Instrument("hedges", "{hedge}", "Hedges sent", partial(_events, "hedge", None)),
-    _Instrument("refusals", "{call}", "Calls refused", partial(_refusals, "rejected")),
+    _Instrument("refusals", "{call}", "Calls refused", partial(_expected, "rejected")),
     _Instrument(
         "refusals.observed",
         "{call}",
         "Refusals that were only reported",
-        partial(_refusals, "would_reject"),
+        partial(_expected, "would_reject"),
     ),
     _Instrument("fallbacks", "{call}", "Calls answered by a fallback", partial(_events, "fallback", "step")),
     _Instrument(
@@ -198,7 +199,7 @@ _COUNTERS: tuple[_Instrument[Counters], ...] = (
     _Instrument(
         "queue.wait", "s", "Time spent in those waits", partial(_total, attrgetter("waited_seconds"))
     ),
-    _Instrument("faults", "{fault}", "Faults injected", partial(_events, "fault", "reason")),
+    _Instrument("faults", "{fault}", "Faults injected", partial(_expected, "fault")),
     _Instrument("shed", "{call}", "Calls refused by load shedding", _shed),
     _Instrument("replica.ejections", "{ejection}", "Times that a replica was ejected", _ejections),
     _Instrument("policy.reloads", "{reload}", "Changes of the policy file", _reloads),

@@ -94,6 +94,7 @@ class MethodSnapshot:
     usual_latency: float | None = None  # The mean of about ten minutes, in seconds.
     recent_rate: float | None = None  # Calls a second, over the last one to two seconds.
     refused_by: str | None = None  # Another method, whose breaker short-circuited these calls.
+    open_tenants: int = 0  # Those whose own breaker is not closed. Counted only while calls are refused.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -188,7 +189,14 @@ def _method(plan: ClientPlan | ServerPlan, names: dict[int, str], now: float) ->
         usual_latency=plan.statistics.usual_latency,
         recent_rate=window.recent_rate,
         refused_by=plan.statistics.refused_by if counts.short_circuited else None,
+        open_tenants=_open_tenants(plan) if counts.short_circuited or counts.would_reject else 0,
     )
+
+
+def _open_tenants(plan: ClientPlan | ServerPlan) -> int:
+    if isinstance(plan, ServerPlan) or plan.tenant_breakers is None:
+        return 0
+    return sum(breaker.state is not State.CLOSED for breaker in plan.tenant_breakers.mechanisms())
 
 
 def _limit(permits: Semaphore[Any] | None, names: dict[int, str]) -> LimitSnapshot | None:

@@ -48,6 +48,7 @@ LATER_METHOD = method(
     in_flight=2,
     oldest_in_flight=3.0,
     stuck=4,
+    open_tenants=6,
     usual_latency=5.0,
     recent_rate=0.0,
     refused_by="s.S/M",

@@ -9,6 +9,7 @@ import pytest
 
 from resilience_grpc import Rejected
 from tests.support.admin import BREAKER, MAX_WATCHERS, METHOD, SHORTEST_INTERVAL, AdminError, first, messages
+from tests.support.dashboard import Sighting, view
 from tests.support.plans import Route
 from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
 
@@ -43,6 +44,34 @@ def test_a_batched_method_names_the_breaker_that_refuses_its_batches(rig, connec
         METHOD: "test.Echo/stream_unary",
         "test.Echo/stream_unary": None,
     }
+
+
+def test_tenants_with_open_breakers_are_counted_and_never_named(application, connect):
+    app = application("circuit_breaker: {consecutive_failures: 1, open_for: 1h, by: x-tenant}")
+    app.script.play(unavailable())
+    for tenant in ("acme", "acme", "globex"):
+        app.client.call(metadata=[("x-tenant", tenant)])
+    reading = next(connect(app.address).watch(1))
+    [seen] = reading.snapshot.methods
+    assert (seen.breaker.state, seen.open_tenants, "acme" in repr(reading)) == ("closed", 2, False)
+
+
+def test_a_watcher_sees_the_replicas_of_a_channel_and_their_ejections(rig, connect):
+    policy = rig.policy(
+        "client: {replicas: {balance: round_robin, eject: {consecutive_failures: 1, for: 1m}}}"
+    )
+    good, bad = (rig.server("sync", script).address for script in (Script(), Script(unavailable())))
+    with policy.channel([good, bad], target="echo") as channel:
+
+        def has_ejected():
+            channel.unary_unary(f"/{METHOD}").future(b"").exception()
+            return any(each.ejections for each in policy.snapshot().replicas)
+
+        eventually(has_ejected)
+        reading = next(connect(policy.serve_admin().address).watch(1))
+    [card] = view(Sighting("a", reading), search="target:echo")["circuits"]
+    assert card["replicas"] == {"serving": 1, "ejected": 1}
+    assert [each.address for each in reading.snapshot.replicas if each.ejected_for] == [bad]
 
 
 def test_it_starts_and_stops_on_an_event_loop_with_a_watcher_connected(rig, connect):

@@ -16,6 +16,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -140,6 +141,21 @@ def test_the_counters_of_shedding_are_at_zero_before_the_first_burst(rig, promet
     assert prometheus.read("refusals_total", "reason") == {"overload": 0}
     client.call()
     eventually(lambda: prometheus.read("shed_total", "none") == {None: 1})
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+def test_an_injected_fault_is_marked_in_metrics_spans_and_snapshots(rig, prometheus, side):
+    spans, tracing = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    providers = {"meter_provider": prometheus.provider, "tracer_provider": tracing}
+    policy = rig.policy(**{side: "fault: {share: 100%, code: UNAVAILABLE}"}, allow_faults=True, **providers)
+    assert (
+        rig.client("sync", rig.server("sync", Script(), policy), policy).call().code is StatusCode.UNAVAILABLE
+    )
+    eventually(spans.get_finished_spans)
+    assert [span.attributes["resilience.fault_injected"] for span in spans.get_finished_spans()] == [True]
+    assert prometheus.read("faults_total", "side") == {side: 1}
+    assert [each.side for each in policy.snapshot().methods if each.counts.faults] == [side]
 
 
 def test_counters_do_not_fall_when_a_policy_is_collected(rig, prometheus):

@@ -56,10 +56,11 @@ function who({ callers, services, side }) {
   return joined(`served by ${listed(names)}`, callers.length && `called by ${listed(callers)}`);
 }
 
-function breakerText({ breaker, counts, method, refused_by: refusedBy, side }) {
+function breakerText({ breaker, counts, method, open_tenants: tenants, refused_by: refusedBy, side }) {
   if (!breaker) return side === "client" && !refusedBy ? "no breaker" : "";
   const states = Object.entries(breaker.states).sort().reverse();
   const named = states.map(([state, many]) => `${states.length > 1 ? `${many} ` : ""}${state.replace("_", "-")}`);
+  if (tenants && named[0] === "closed") return `breaker open for ${counted(tenants, "tenant", "tenants")}`;
   const whose = refusedBy && breaker.name !== method ? ` of ${shortName(breaker.name)}` : "";
   return `breaker${whose} ${named.join(", ")}${counts.short_circuited && named[0] === "closed" ? " again" : ""}`;
 }

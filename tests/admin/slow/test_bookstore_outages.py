@@ -81,7 +81,8 @@ def fault(store, texts, name, fault):
 
 
 def verdict(texts):
-    return [texts(f"#origins [data-part={part}]") for part in ("name", "callers", "beyond")]
+    """The first. On a machine that is short of CPU, other services may truly be slow too."""
+    return [texts(f"#origins li:first-child [data-part={part}]") for part in ("name", "callers", "beyond")]
 
 
 def test_a_slow_payment_service_is_flagged(store, texts):
