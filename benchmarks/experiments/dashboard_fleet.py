@@ -4,6 +4,7 @@ Workers are forked as a server would fork them, eight to a loopback address, and
 """
 
 import argparse
+import gc
 import itertools
 import multiprocessing
 import statistics
@@ -31,8 +32,7 @@ _TIMES_OF_UPDATES = """(seconds) => new Promise((resolve) => {
 })"""
 
 
-def work(address: str, name: str, ready: Semaphore) -> None:
-    resilience = Resilience.from_yaml("{version: 1, client: {defaults: {circuit_breaker: {}}}}")
+def work(resilience: Resilience, address: str, name: str, ready: Semaphore) -> None:
     resilience.serve_admin(address, name=name)
     commands = [resilience.command(f"shop.Store{index}/Get")(lambda: None) for index in range(METHODS)]
     ready.release()
@@ -46,10 +46,12 @@ def work(address: str, name: str, ready: Semaphore) -> None:
 def fleet(pods: int) -> Iterator[list[str]]:
     with free_ports(WORKERS) as (first, last):
         ranges = [f"127.0.0.{2 + pod}:{first}-{last}" for pod in range(pods)]
+    resilience = Resilience.from_yaml("{version: 1, client: {defaults: {circuit_breaker: {}}}}")
+    gc.freeze()  # Or each worker's first collection copies all that it inherited.
     context = multiprocessing.get_context("fork")
     ready = context.Semaphore(0)
     workers = [
-        context.Process(target=work, args=(address, f"service-{pod % 5}", ready), daemon=True)
+        context.Process(target=work, args=(resilience, address, f"service-{pod % 5}", ready), daemon=True)
         for pod, address in enumerate(ranges)
         for _ in range(WORKERS)
     ]

@@ -21,6 +21,8 @@ from .sources import Sighting
 
 MAX_FILTER = 200
 _UPDATE_PAUSE = 0.25
+# Merging a large fleet must leave time to receive its snapshots.
+_SHARE_OF_A_CORE = 0.25
 _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?")
 _SCRIPTS = (
     "page",
@@ -60,9 +62,9 @@ def create_app(sightings: Callable[[float], Sequence[Sighting]], host_names: Col
     async def keep_updating() -> None:
         # With no page open too, so that one opened later shows what led up to now.
         while True:
-            now = time.monotonic()
+            now, cpu_before = time.monotonic(), time.thread_time()
             board.update(sightings(now), now)
-            await asyncio.sleep(_UPDATE_PAUSE)
+            await asyncio.sleep(max(_UPDATE_PAUSE, (time.thread_time() - cpu_before) / _SHARE_OF_A_CORE))
 
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

@@ -110,11 +110,10 @@ class Figures:
         if (usual := self.usual_latency) is None:
             return False
         limit = max(_SLOW_TIMES * usual, usual + _SLOW_SECONDS)
-        if sum(each.latency.total_seconds for each in self.methods) <= _FEWEST * limit:
-            return False
+        timed = sum(each.latency.count for each in self.methods)
+        seconds = sum(each.latency.total_seconds for each in self.methods)
         # The mean alone would follow one straggler, and p90 alone a long tail that is always there.
-        latency = self.latency
-        return latency.count >= _FEWEST and min(latency.mean or 0, latency.p90 or 0) > limit
+        return timed >= _FEWEST and seconds > timed * limit and (self.latency.p90 or 0) > limit
 
     @cached_property
     def condition(self) -> Condition:

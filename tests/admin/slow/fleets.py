@@ -17,6 +17,10 @@ _TIERS = (
 )
 
 
+def _method(service):
+    return f"shop.{service.title().replace('-', '')}/Get"
+
+
 def sixty_services(down="ledger"):
     """Each tier calls the next, and now and then the one after. The failure of `down` spreads upwards."""
     chance, tiers = random.Random(4), [tier.split() for tier in _TIERS]
@@ -34,7 +38,7 @@ def sixty_services(down="ledger"):
 
     def calls(name, many, **fields):
         counts = {"success": many // 2, "error": many // 2} if name in failing else None
-        return method(f"shop.{name.title().replace('-', '')}/Get", {0.02: many}, counts, **fields)
+        return method(_method(name), {0.02: many}, counts, **fields)
 
     received, fleet = Counter(), []
     for index, name in enumerate(callees):
@@ -42,7 +46,9 @@ def sixty_services(down="ledger"):
         for each in sorted(callees[name]):
             many = round((received[name] or 2000) * chance.uniform(0.6, 1))
             received[each] += many
-            methods.append(calls(each, many, breaker=breaker("open" if each == down else "closed")))
+            methods.append(
+                calls(each, many, breaker=breaker("open" if each == down else "closed", name=_method(each)))
+            )
         fleet.append(sighting(f"10.0.{index}.1:9901", *methods, name=name))
     return fleet
 
