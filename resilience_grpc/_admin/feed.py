@@ -13,8 +13,9 @@ from typing import Any
 import grpc
 
 from .._core.plans.registry import Registry
+from .._runtime import clock
 from .._telemetry.snapshot import take_snapshot
-from .encoding import encode_methods, encode_process
+from .encoding import encode_lists, encode_process
 from .reading import Reading
 
 MAX_WATCHERS = 8
@@ -26,7 +27,8 @@ _SHARE_OF_A_CORE = 0.1
 
 
 class Feed:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, name: str) -> None:
+        self._name = name
         self._registry = registry
         self._process_id = uuid.uuid4().hex
         self._places = threading.BoundedSemaphore(MAX_WATCHERS)
@@ -53,23 +55,24 @@ class Feed:
 
     def _recent(self) -> tuple[Reading, list[bytes]]:
         with self._lock:
-            if self._latest is None or time.monotonic() >= self._due_at:
+            if self._latest is None or clock.now() >= self._due_at:
                 reading, _ = self._latest = self._take()
                 self._due_at = reading.started_at + reading.interval
             return self._latest
 
     def _take(self) -> tuple[Reading, list[bytes]]:
-        started_at, cpu_before = time.monotonic(), time.thread_time()
+        started_at, cpu_before = clock.now(), time.thread_time()
         snapshot = take_snapshot(self._registry, started_at)
-        finished_at = time.monotonic()
-        parts = encode_methods(snapshot.methods)
+        finished_at = clock.now()
+        parts = encode_lists(snapshot)
         reading = Reading(
             process_id=self._process_id,
+            name=self._name,
             host=socket.gethostname(),
             pid=os.getpid(),
             started_at=started_at,
             finished_at=finished_at,
             interval=max(SHORTEST_INTERVAL, (time.thread_time() - cpu_before) / _SHARE_OF_A_CORE),
-            snapshot=replace(snapshot, methods=()),  # Kept only in their encoded form.
+            snapshot=replace(snapshot, methods=(), replicas=()),  # Kept only in their encoded form.
         )
         return reading, parts
