@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ..._mechanisms.overload.backlog_gate import BacklogGate
 from ..._mechanisms.overload.cpu_gate import TICK, CpuGate
 from ..._mechanisms.overload.trend import Sample, sample_of
 from ..._mechanisms.semaphore import Semaphore
@@ -79,6 +80,13 @@ class Admission:
         ):
             self._refuse(_OVERLOADED, now)
 
+    def screen_backlog(self, gate: BacklogGate, now: float) -> None:
+        """For a call that has been waiting, since `arrived_at`, where we could not see it."""
+        if self._plan.shedder is not None and self.refusal is None:
+            waited, allowed = now - self.arrived_at, self.deadline - self.arrived_at
+            if gate.refuses(self._level, waited, allowed):
+                self._refuse(_OVERLOADED, now)
+
     def admit(self, now: float, scheduler: Scheduler | None = None) -> Ticket | None:
         """A ticket to wait on before asking again, or None once the call is admitted or has a `refusal`.
 
@@ -128,6 +136,14 @@ class Admission:
         # A watch's idle hours are no load. Only an adaptive limit can tell it from a stream that is work.
         if plan.streaming and plan.shedder is not None and plan.shedder.adaptive is None:
             plan.shedder.release(self, now)
+
+    def begin_stream(self, now: float, succeeded: bool) -> None:
+        """The call turns out to be a stream, which may idle for hours. Only a fixed limit still counts it."""
+        shedder = self._plan.shedder
+        for semaphore in (shedder, self._plan.limiter):
+            if semaphore is not None and (semaphore is shedder or semaphore.adaptive):
+                semaphore.release(self, now, self._sample(now, succeeded, False))
+        self.deadline = _NEVER
 
     def give_up(self, now: float) -> None:
         """The caller has gone, and the handler runs on."""

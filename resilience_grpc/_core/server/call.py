@@ -7,6 +7,7 @@ finish             the handler has exited
 abandon            the RPC is over, whether or not its handler ever ran
 """
 
+import math
 import threading
 
 from grpc import StatusCode
@@ -35,7 +36,7 @@ _NEARLY_ALL = 0.9
 
 
 class ServerCall:
-    has_started = _finished = _abandoned = _on_a_thread = False
+    has_started = _finished = _abandoned = _on_a_thread = _is_stream = False
 
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
         if plan.tenant_keys:
@@ -78,6 +79,13 @@ class ServerCall:
             return None
         self.admission.events += (Event("fault", now, fault.attributes),)
         return fault.within(self.admission.deadline - now)
+
+    def begin_stream(self, now: float, code: StatusCode) -> None:
+        """For each part of an HTTP response that comes in parts. Nothing told of that on arrival."""
+        self.request.start_fresh_count()
+        if not self._is_stream:
+            self._is_stream, self.request.deadline = True, math.inf
+            self.admission.begin_stream(now, code is _OK)
 
     def trailers(self, own: Metadata | None, failed: bool) -> Pairs | None:
         """The trailers to send in place of the handler's `own`, or None to leave those alone."""
@@ -137,7 +145,7 @@ class ServerCall:
         plan.statistics.open.pop(self, None)
         admission.end(now, code is _OK, self._abandoned)
         outcome = _SUCCEEDED if code is _OK and not self._abandoned else self._outcome_of(code, now)
-        has_latency = admission.refusal is None and not plan.streaming
+        has_latency = admission.refusal is None and not (plan.streaming or self._is_stream)
         plan.statistics.record(outcome, now - admission.arrived_at if has_latency else None, 0, now)
         if admission.events:
             plan.statistics.record_events(map(counted, admission.events), now)
