@@ -2,12 +2,12 @@ import contextlib
 import heapq
 import itertools
 import logging
+import queue
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
 from . import clock
 
@@ -26,9 +26,6 @@ class _Timer:
         self.callback = None
 
 
-_Inbox = SimpleQueue[_Timer | None]
-
-
 class TimerThread:
     """A scheduler on one daemon thread, started by its first use. Callbacks must not block."""
 
@@ -42,8 +39,15 @@ class TimerThread:
         """For a forked child, which has no such thread and must not run its parent's timers."""
         # Both are re-entrant, because a finaliser may schedule work at any point.
         self._lock = threading.RLock()
-        self._inbox = _Inbox()
         self._is_running = False
+        self._queue: queue.SimpleQueue[_Timer | None] | None = None
+
+    @property
+    def _inbox(self) -> "queue.SimpleQueue[_Timer | None]":
+        # Made at its first use. gevent may have patched threads since, and would block on the system's queue.
+        if self._queue is None:
+            self._queue = queue.SimpleQueue()
+        return self._queue
 
     def is_available(self) -> bool:
         with self._lock:
@@ -74,10 +78,10 @@ class TimerThread:
         with self._lock:
             if self._is_running:
                 self._inbox.put(None)
-                self._inbox, self._is_running = _Inbox(), False
+                self._queue, self._is_running = None, False
 
 
-def _run(inbox: _Inbox) -> None:
+def _run(inbox: "queue.SimpleQueue[_Timer | None]") -> None:
     heap: list[tuple[float, int, _Timer]] = []
     order = itertools.count()
     sweep_at = _SWEEP_AT_LEAST
@@ -89,7 +93,7 @@ def _run(inbox: _Inbox) -> None:
             return
         try:
             timer = inbox.get(timeout=max(0.0, heap[0][0] - time.monotonic()) if heap else None)
-        except Empty:
+        except queue.Empty:
             continue
         if timer is None:
             is_open = False

@@ -17,9 +17,14 @@ class Workers:
     def __init__(self, name: str) -> None:
         self._name = name
         self._queue: deque[Callable[[], object]] = deque()
-        self._condition = threading.Condition()
+        self._conditions: dict[None, threading.Condition] = {}
         self._threads = self._idle = 0
         self._is_closed = False
+
+    @property
+    def _condition(self) -> threading.Condition:
+        # Made at its first use. gevent may have patched threads since, and a lock must be of their kind.
+        return self._conditions.get(None) or self._conditions.setdefault(None, threading.Condition())
 
     def run(self, work: Callable[[], object], max_threads: float = math.inf) -> None:
         """Raises RuntimeError, and drops the work, if the system has no thread to give."""
