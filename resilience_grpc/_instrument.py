@@ -1,0 +1,101 @@
+"""Policies for channels that other code creates.
+
+grpcio's factory functions are left as they are, and the hook is beneath them. So it also catches a library
+that imported one by name long ago, and OpenTelemetry, which replaces and restores them, never meets it.
+"""
+
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Any, Self
+
+import grpc
+
+from ._client.aio.channel import AioChannel
+from ._client.aio.interceptors import is_ours
+from ._client.attachment import Attachment, Shape
+from ._client.handled import HandledMethod
+from ._client.sync.channel import SyncChannel
+from ._runtime.grpcio_compat import interceptors_on, wrap_new_channels
+from ._runtime.own_channels import making_own_channel
+
+_log = logging.getLogger("resilience_grpc")
+_EXPORTERS = "opentelemetry.exporter."
+
+_active: list["Instrumentation"] = []  # The last one applies.
+
+
+class Instrumentation:
+    """In force for the whole process, until `undo` or the end of its `with` block."""
+
+    def __init__(self, owner: object, attach: Callable[[str], Attachment]) -> None:
+        self._owner, self._attach = owner, attach
+        self._was_used = False
+        if not wrap_new_channels(_wrap):
+            raise RuntimeError(f"grpcio {grpc.__version__} cannot be instrumented; use intercept_channel")
+        _active.append(self)
+
+    def undo(self) -> None:
+        """Channels that already exist keep their policies."""
+        if self in _active:
+            _active.remove(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *exc_info: object) -> None:
+        self.undo()
+        if kind is None and not self._was_used:
+            _log.warning(
+                "No channel was created inside `with instrument()`, so no client got the policies. Some "
+                "clients connect on their first call. For those, call instrument() without `with`."
+            )
+
+
+def undo_all(owner: object) -> None:
+    for each in _active.copy():
+        if each._owner is owner:
+            each.undo()
+
+
+def _wrap(channel: Any, address: str) -> Any:
+    latest = _active[-1:]  # One step, since another thread may undo it.
+    if not latest or making_own_channel.get() or _is_for_exporter():
+        return channel
+    for each in _active.copy():
+        each._was_used = True
+    HandledMethod.is_needed = True
+    kind = _AioChannel if isinstance(channel, grpc.aio.Channel) else _SyncChannel
+    return kind(channel, latest[0]._attach(address))
+
+
+def _is_for_exporter() -> bool:
+    """Under our policies, each failed export would make more spans to export."""
+    frame = inspect.currentframe()
+    while frame is not None and not str(frame.f_globals.get("__name__")).startswith(_EXPORTERS):
+        frame = frame.f_back
+    return frame is not None
+
+
+class _Instrumented:
+    """Gives way to policies that were attached by hand, further out or further in."""
+
+    _inner: Any
+
+    def _method(self, kind: Any, shape: Shape, method: str, *args: Any, **kwargs: Any) -> Any:
+        if type(method) is HandledMethod or any(map(is_ours, interceptors_on(self._inner) or ())):
+            return getattr(self._inner, shape.name)(str(method), *args, **kwargs)
+        return super()._method(kind, shape, method, *args, **kwargs)  # type: ignore[misc]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Whoever made the channel takes it for grpcio's own, and may replace its list of interceptors.
+        inner = self.__dict__.get("_inner")
+        object.__setattr__(inner if name in getattr(inner, "__dict__", ()) else self, name, value)
+
+
+class _SyncChannel(_Instrumented, SyncChannel):
+    pass
+
+
+class _AioChannel(_Instrumented, AioChannel):
+    pass
