@@ -26,7 +26,15 @@ SIDE_BY_SIDE = (
 )
 _RUN_ONCE = ("state", "imports")  # They measure what the two runtimes share.
 # These also run as `python -m benchmarks.experiments.<name>`, and have no quick form.
-STANDALONE = ("hedging", "stream_memory", "policy_size", "limit_algorithms", "overload", "simulator")
+STANDALONE = (
+    "hedging",
+    "stream_memory",
+    "policy_size",
+    "limit_algorithms",
+    "overload",
+    "simulator",
+    "middleware",
+)
 _MODULES = {name: f"benchmarks.experiments.{name}" for name in (*SIDE_BY_SIDE, *STANDALONE)}
 
 

@@ -25,6 +25,9 @@ from ._client.sync.interceptors import SyncInterceptor
 from ._command.decorator import command
 from ._core.plans.registry import Registry
 from ._core.plans.routes import Route
+from ._http.asgi import AsgiApp, AsgiMiddleware
+from ._http.wsgi import WsgiApp, WsgiMiddleware
+from ._instrument import Instrumentation, undo_all
 from ._policy.loader import Policy, load_sources, load_text, read_files
 from ._runtime import clock
 from ._runtime.forks import after_fork
@@ -193,6 +196,21 @@ class Resilience:
         """For the `interceptors` argument of an aio channel. Prefer `intercept_channel`."""
         return aio_interceptors(self._attachment(target, trust_interceptors))
 
+    def instrument(self) -> Instrumentation:
+        """Applies the client policies to every channel that is created from now on, by any code.
+
+        A channel's address is its target. Use the result in a `with` statement, or call its `undo()`.
+        """
+        return Instrumentation(self, self._attachment)
+
+    def asgi(self, app: AsgiApp) -> AsgiMiddleware:
+        """An ASGI application whose HTTP requests follow `server.routes`."""
+        return AsgiMiddleware(app, self._registry)
+
+    def wsgi(self, app: WsgiApp) -> WsgiMiddleware:
+        """A WSGI application whose requests follow `server.routes`."""
+        return WsgiMiddleware(app, self._registry)
+
     def server_interceptor(self) -> grpc.ServerInterceptor:
         """For `grpc.server`, best together with `executor`."""
         return SyncServerInterceptor(self._registry)
@@ -323,6 +341,7 @@ class Resilience:
 
     def close(self) -> None:
         """Stops reloads, health checks and the admin service. Calls in flight finish as usual."""
+        undo_all(self)
         while self._admin_servers:
             self._admin_servers.pop().stop()
         self._threads.close()

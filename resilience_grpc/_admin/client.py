@@ -7,6 +7,7 @@ import grpc
 from grpc import StatusCode
 
 from .._policy.problems import printable
+from .._runtime.own_channels import own_channel
 from . import messages
 from .decoding import decode
 from .encoding import sendable
@@ -35,10 +36,11 @@ class AdminClient:
         self.address = address
         self._uses_tls = credentials is not None
         options = [*_OPTIONS, *([("grpc.ssl_target_name_override", server_name)] if server_name else [])]
-        if credentials is None:
-            self._channel = grpc.insecure_channel(address, options)
-        else:
-            self._channel = grpc.secure_channel(address, credentials, options)
+        with own_channel():
+            if credentials is None:
+                self._channel = grpc.insecure_channel(address, options)
+            else:
+                self._channel = grpc.secure_channel(address, credentials, options)
         self._watch = self._channel.unary_stream(
             f"/{messages.SERVICE}/WatchSnapshots",
             messages.WatchSnapshotsRequest.SerializeToString,
