@@ -12,7 +12,8 @@ POLICIES = {
     .read_text(encoding="utf-8")
     .replace("version: 1\n", ""),
 }
-WAYS = ["bare", *(f"{policy} {attach}" for policy in POLICIES for attach in ("channel", "interceptor"))]
+ATTACHMENTS = ("channel", "interceptor", "instrument")
+WAYS = ["bare", *(f"{policy} {attach}" for policy in POLICIES for attach in ATTACHMENTS)]
 
 
 class Way:
@@ -20,11 +21,14 @@ class Way:
 
     def __init__(self, resilience, attach, cleanup):
         self.resilience, self._attach, self._cleanup = resilience, attach, cleanup
+        self.needs_the_channel = attach in ("channel", "interceptor")
+        if attach == "instrument":
+            cleanup.enter_context(resilience.instrument())
 
     def wrap(self, channel):
         if self._attach == "interceptor":
             return grpc.intercept_channel(channel, self.resilience.client_interceptor())
-        return self.resilience.intercept_channel(channel) if self.resilience else channel
+        return self.resilience.intercept_channel(channel) if self.needs_the_channel else channel
 
     def channel(self, address):
         return self._cleanup.enter_context(self.wrap(grpc.insecure_channel(address)))

@@ -28,7 +28,8 @@ def connect(fake, way, monkeypatch):
 
     def connect(**methods):
         monkeypatch.setenv("FIRESTORE_EMULATOR_HOST", fake("google.firestore.v1.Firestore", **methods))
-        return Client(project="p", credentials=AnonymousCredentials())
+        kind = Client if way.needs_the_channel else firestore.Client
+        return kind(project="p", credentials=AnonymousCredentials())
 
     return connect
 

@@ -23,10 +23,11 @@ def connect(fake, way):
                 headers={"x-tenant": "alice"},
             )
             cleanup.callback(client.close)
-            # The client takes no channel, so its own are wrapped, with its interceptor beneath ours.
-            remote = client._client
-            remote._init_grpc_channel()
-            remote._grpc_channel_pool = [way.wrap(channel) for channel in remote._grpc_channel_pool]
+            if way.needs_the_channel:
+                # The client takes no channel, so its own are wrapped, with its interceptor beneath ours.
+                remote = client._client
+                remote._init_grpc_channel()
+                remote._grpc_channel_pool = [way.wrap(channel) for channel in remote._grpc_channel_pool]
             return client
 
         yield connect

@@ -1,0 +1,195 @@
+import asyncio
+import time
+
+import pytest
+from fastapi import BackgroundTasks, FastAPI, Request
+from fastapi.responses import StreamingResponse
+
+from resilience_grpc import remaining_time
+from tests.support.rig import in_flight, mechanism
+from tests.support.servers import LOOP, PATIENCE, Act, Script, eventually
+from tests.support.web import AsgiVisit
+
+LONG_ENOUGH_TO_BE_WATCHED = 0.06
+
+
+def result(visit):
+    return visit.running.result(PATIENCE)
+
+
+async def until(gate):
+    await asyncio.to_thread(gate.wait, PATIENCE)
+
+
+@pytest.mark.parametrize("body", [(b"",), (b"a", b"b")], ids=["unread body", "body read in parts"])
+def test_a_client_that_disconnects_cancels_the_requests_calls(rig, body):
+    resilience, script, app = rig.policy(), Script(Act(hold=rig.gate())), FastAPI()
+    call = rig.client("aio", rig.server("aio", script), resilience).method()
+
+    @app.get("/")
+    async def route(request: Request):
+        if len(body) > 1:
+            await request.body()
+        await call(b"")
+
+    visit = AsgiVisit(resilience.asgi(app), body=body).start()
+    script.held()
+    visit.disconnect()
+    assert script.visits[0].cancelled.wait(PATIENCE)
+    result(visit)  # Raises nothing, which the server would log as a crash.
+
+
+def test_a_handler_outlasts_its_client_and_keeps_its_permit(rig):
+    resilience, gate, app = rig.policy(server="concurrency: {limit: 1}"), rig.gate(), FastAPI()
+
+    @app.get("/")
+    async def route(request: Request):
+        await until(gate)
+        return await request.is_disconnected() or await request.is_disconnected()
+
+    wrapped = resilience.asgi(app)
+    visit = AsgiVisit(wrapped).start()
+    visit.disconnect()
+    eventually(lambda: visit.reads == 2)
+    assert result(AsgiVisit(wrapped).start()).status == 503
+    gate.set()
+    assert result(visit).body == b"true"
+
+
+def test_a_client_that_leaves_the_queue_is_never_served(rig):
+    resilience = rig.policy(server=f"concurrency: {{limit: 1, max_wait: {2 * PATIENCE}s}}")
+    gate, app, served = rig.gate(), FastAPI(), []
+
+    @app.get("/")
+    async def route():
+        served.append(await until(gate))
+
+    wrapped = resilience.asgi(app)
+    first = AsgiVisit(wrapped).start()
+    eventually(lambda: in_flight(resilience) == 1)
+    second = AsgiVisit(wrapped).start()
+    eventually(lambda: mechanism(resilience, "concurrency").waiting == 1)
+    second.disconnect()
+    assert result(second) is None
+    gate.set()
+    assert result(first).status == 200 and len(served) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "reads"),
+    [((b"abc",), {}, 2), ((b"a", b"b", b"c"), {}, 1), ((b"abc",), {"expect": "100-continue"}, 0)],
+    ids=["whole", "in parts", "not yet invited"],
+)
+def test_reading_ahead_is_bounded_and_loses_nothing(rig, body, headers, reads):
+    gate, app = rig.gate(), FastAPI()
+
+    @app.post("/")
+    async def route(request: Request):
+        await until(gate)
+        return (await request.body()).decode()
+
+    visit = AsgiVisit(rig.policy().asgi(app), method="POST", body=body, headers=headers).start()
+    eventually(lambda: visit.reads >= reads)
+    LOOP.run(asyncio.sleep(LONG_ENOUGH_TO_BE_WATCHED))
+    assert visit.reads == reads
+    gate.set()
+    assert result(visit).body == b'"abc"'
+
+
+def test_a_stream_has_no_deadline_and_is_no_load_but_keeps_a_fixed_limit(rig):
+    resilience = rig.policy(
+        "server:\n  load_shedding: {limit: 1}\n"
+        '  routes: {"GET /events": {timeout: 1m, concurrency: {limit: 1}}}'
+    )
+    gate, app = rig.gate(), FastAPI()
+    app.get("/")(lambda: None)
+
+    @app.get("/events")
+    async def route():
+        async def events():
+            yield f"{remaining_time()}"
+            await until(gate)
+            yield "!"
+
+        return StreamingResponse(events())
+
+    wrapped = resilience.asgi(app)
+    stream = AsgiVisit(wrapped, "/events").start()
+    eventually(lambda: len(stream.sent) == 2)
+    assert [result(AsgiVisit(wrapped, path).start()).status for path in ("/", "/events")] == [200, 503]
+    gate.set()
+    assert result(stream).body == b"None!"
+
+
+def test_a_background_task_inherits_nothing_and_holds_no_permit(rig):
+    resilience = rig.policy(server="timeout: 1m, concurrency: {limit: 1}")
+    script, app, seen = Script(Act(hold=(gate := rig.gate()))), FastAPI(), []
+    call = rig.client("aio", rig.server("aio", script), resilience).method()
+
+    async def afterwards():
+        seen.extend([remaining_time(), in_flight(resilience), await call(b"sent")])
+
+    @app.get("/")
+    async def route(tasks: BackgroundTasks):
+        tasks.add_task(afterwards)
+
+    visit = AsgiVisit(resilience.asgi(app)).start()
+    script.held()
+    visit.disconnect()  # As servers say once the response is sent.
+    LOOP.run(asyncio.sleep(LONG_ENOUGH_TO_BE_WATCHED))
+    gate.set()
+    assert result(visit).status == 200 and seen == [None, 0, b"sent"]
+
+
+@pytest.mark.parametrize("kind", ["websocket", "lifespan"])
+def test_other_protocols_pass_untouched(rig, kind):
+    resilience, seen = rig.policy(server="timeout: 1s"), []
+
+    async def app(*arguments):
+        seen.extend([*arguments, remaining_time()])
+
+    arguments = {"type": kind}, object(), object()
+    LOOP.run(resilience.asgi(app)(*arguments))
+    assert seen == [*arguments, None] and not resilience.snapshot().methods
+
+
+def test_it_can_be_added_as_middleware_beneath_a_root_path(rig):
+    app = FastAPI()
+    app.add_middleware(rig.policy('server: {routes: {"GET /time": {timeout: 1m}}}').asgi)
+    app.get("/time")(remaining_time)
+    assert 30 < float(result(AsgiVisit(app, "/api/time", root_path="/api").start()).body) < 60
+
+
+def test_a_server_that_cancels_a_request_gets_its_permit_back(rig):
+    resilience = rig.policy(server="concurrency: {limit: 1}")
+    visit = AsgiVisit(resilience.asgi(lambda *_: asyncio.Event().wait())).start()
+    eventually(lambda: in_flight(resilience) == 1)
+    visit.running.cancel()
+    eventually(lambda: in_flight(resilience) == 0)
+
+
+def timing_app(rig, times, work=0.0):
+    async def app(scope, receive, send):
+        times.append(remaining_time())
+        time.sleep(work)
+
+    return rig.policy(server="timeout: 100s").asgi(app)
+
+
+def test_time_behind_other_requests_on_the_loop_counts_against_the_deadline(rig):
+    app = timing_app(rig, times := [], work=0.05)
+
+    async def together():
+        await asyncio.gather(*(AsgiVisit(app).run() for _ in range(4)))
+
+    LOOP.run(together())
+    assert times[-1] < 95 - 0.09
+
+
+def test_time_for_which_the_loop_was_stopped_does_not(rig):
+    app, loop = timing_app(rig, times := []), asyncio.new_event_loop()
+    for _ in range(3):
+        loop.run_until_complete(AsgiVisit(app).run())
+        time.sleep(0.1)
+    loop.close()
+    assert max(times[1:]) > 95 - 0.05
