@@ -2,6 +2,7 @@
 #
 #   shoppers -> Storefront -> Checkout -> Inventory, Payment, Loyalty
 #               Storefront -> Inventory, Recommendations
+#   web shoppers -> the front door -> Storefront
 version: 1
 
 client:
@@ -65,6 +66,11 @@ client:
 server:
   # Each server finds how many calls it can work on at once, and refuses the rest, critical ones last.
   load_shedding: {limit: adaptive}
+
+  # The front door. All the calls made for a web request share its time.
+  routes:
+    "GET /books/*": {timeout: 2s}
+    "POST /orders": {timeout: 5s, priority: critical}
 
   services:
     bookstore.Storefront:

@@ -20,8 +20,8 @@ def main() -> None:
     variant = Variant(os.path.abspath(parser.parse_args().policy))
     try:
         with open_store(variant) as store:
-            for name, service in store.services.items():
-                print(f"{name:<16} {store.addresses[name]:<16} pid {service.pid}")
+            for name, process in store.processes.items():
+                print(f"{name:<16} {process.address:<16} pid {process.pid}")
             print("The store is open. Ctrl-C closes it.", flush=True)
             while True:
                 signal.pause()

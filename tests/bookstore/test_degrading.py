@@ -25,7 +25,7 @@ def policy_changed(store, old, new):
     usual = path.read_text()
 
     def apply(text):
-        before = {service: service.vitals().reloads for service in store.services.values()}
+        before = {service: service.vitals().reloads for service in store.processes.values()}
         path.write_text(text)
         eventually(lambda: all(service.vitals().reloads > count for service, count in before.items()))
 

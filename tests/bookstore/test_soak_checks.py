@@ -1,6 +1,7 @@
 """Each of the soak's checks passes what is right, and fails what is wrong or was never looked at."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 
@@ -9,6 +10,7 @@ from examples.bookstore.launcher.witness import Arrival, Charge
 from examples.bookstore.soak import checks
 from examples.bookstore.soak.calls import plan_call
 from examples.bookstore.soak.policy_file import BREAKAGES, CHANGES, PolicyFile
+from examples.bookstore.soak.script import Report
 from examples.bookstore.soak.tally import Tally
 from resilience_grpc import PolicyError, Resilience
 
@@ -33,6 +35,18 @@ def test_the_attempt_bound_depends_on_the_path_and_on_lost_replies(through, boun
 def test_a_second_charge_is_a_breach():
     assert checks.charges([Charge("a"), Charge("b")]).holds
     assert not checks.charges([Charge("a"), Charge("b"), Charge("a")]).holds
+
+
+def test_a_refusal_in_any_calm_stretch_is_a_breach():
+    well = Counter(OK=9, NOT_FOUND=1)
+    assert checks.calm([well, well]).holds
+    assert not checks.calm([Counter(OK=9, RESOURCE_EXHAUSTED=1), well]).holds
+
+
+def test_a_script_that_fails_or_loses_a_permit_is_a_breach():
+    clean = Report(interrupted=1, orphaned=1)
+    others = clean, clean._replace(permits_out=1), Report(failure="it hung")
+    assert [checks.scripts([other, clean]).holds for other in others] == [True, False, False]
 
 
 def test_a_permit_out_at_any_rest_is_a_breach():
@@ -68,6 +82,8 @@ def test_a_soak_in_which_nothing_happened_proves_nothing():
         checks.deadlines(Tally(1), 1),
         checks.attempts(request((), 1, 0), 4),
         checks.charges([]),
+        checks.calm([]),
+        checks.scripts([Report()]),
         checks.permits(idle),
         checks.reloads(idle),
     ]
@@ -83,7 +99,7 @@ def test_the_good_policies_all_load_and_the_broken_ones_do_not(tmp_path):
     policy, texts = PolicyFile(tmp_path / "policy.yaml"), set()
     for change in (None, *CHANGES):
         policy.write_good(change)
-        Resilience.from_file(policy.path).close()
+        Resilience.from_file(policy.path, allow_faults=True).close()
         texts.add(policy.path.read_text())
     assert len(texts) == 1 + len(CHANGES)
     for text in BREAKAGES:

@@ -15,7 +15,8 @@ from examples.bookstore.launcher.store import open_store
 from examples.bookstore.launcher.variant import PLAIN_RETRIES
 from examples.bookstore.services import SERVICES
 from examples.bookstore.serving.service import CHANNEL_OPTIONS
-from examples.bookstore.stubs.bookstore_pb2 import Confirmation, Order, Page
+from examples.bookstore.stubs.bookstore_pb2 import BookRequest, Confirmation, Order, Page
+from examples.bookstore.stubs.bookstore_pb2_grpc import InventoryStub
 from tests.support.servers import PATIENCE
 
 BULKHEAD = 4
@@ -72,6 +73,27 @@ def test_no_layer_repeats_a_failed_charge(store):
 def test_a_bad_order_is_refused_and_not_charged(store, order, code):
     assert store.shopper.place_order(order).code is code
     assert store.services["payment"].counts().calls == 0
+
+
+def test_the_front_door_shows_pages_takes_orders_and_explains_errors(store):
+    web, order = store.web_shopper, {"id": "by-web", "book_id": "emma", "quantity": 2}
+
+    assert web.view_page("emma").reply["stock"]["book"]["title"] == "Emma"
+    assert web.visit("POST", "/orders", order).reply["orderId"] == "by-web"
+    assert web.view_page("no-such-book").code is grpc.StatusCode.NOT_FOUND
+
+
+def test_one_failing_replica_costs_no_order_and_all_agree_on_the_stock(store):
+    copies = store.shopper.view_page("emma").reply.stock.copies
+    store.processes["inventory-2"].take_down()
+
+    orders = [Order(id=f"replicas-{number}", book_id="emma", quantity=1) for number in range(10)]
+    assert all(store.shopper.place_order(order).ok for order in orders)
+    store.processes["inventory-2"].restore()
+    for address in store.addresses["inventory"]:
+        with grpc.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+            stock = InventoryStub(channel).GetStock(BookRequest(book_id="emma"), timeout=PATIENCE)
+        assert stock.copies == copies - len(orders)
 
 
 def test_plain_retries_send_one_order_to_a_failed_inventory_64_times(receiver):
@@ -141,7 +163,7 @@ def test_the_spans_of_an_order_reach_an_otlp_receiver(store, receiver):
 @pytest.mark.parametrize("name", SERVICES)
 def test_every_service_reports_its_health(store, name):
     request = health_pb2.HealthCheckRequest(service=SERVICES[name].full_name)
-    with grpc.insecure_channel(store.addresses[name], CHANNEL_OPTIONS) as channel:
+    with grpc.insecure_channel(store.addresses[name][0], CHANNEL_OPTIONS) as channel:
         reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=PATIENCE)
     assert reply.status == health_pb2.HealthCheckResponse.SERVING
 
@@ -153,11 +175,11 @@ def test_grpcurl_lists_the_services_and_places_an_order(store):
 
     for name, service in SERVICES.items():
         assert {service.full_name, "grpc.health.v1.Health"} <= set(
-            grpcurl(store.addresses[name], "list").split()
+            grpcurl(store.addresses[name][0], "list").split()
         )
 
     order = json.dumps({"id": "by-grpcurl", "book_id": "emma", "quantity": 1})
-    reply = grpcurl("-d", order, store.addresses["storefront"], "bookstore.Storefront/PlaceOrder")
+    reply = grpcurl("-d", order, *store.addresses["storefront"], "bookstore.Storefront/PlaceOrder")
     confirmation = json_format.Parse(reply, Confirmation())
     assert confirmation.order_id == "by-grpcurl"
     assert confirmation.receipt.amount_cents == 799

@@ -36,7 +36,7 @@ _EXIT_SECONDS = 5.0
 def main() -> None:
     arguments = _parse_arguments()
     with open_store(POLICIES, quiet=True) as store:
-        addresses = [service.serve_admin() for service in store.services.values()]
+        addresses = [process.serve_admin() for process in store.processes.values()]
         addresses.append(store.resilience.serve_admin().address)
         options = ["--port", str(arguments.port), *(["--open"] if arguments.open else [])]
         with _dashboard([*addresses, *options]) as dashboard:

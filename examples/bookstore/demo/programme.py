@@ -17,6 +17,7 @@ figure is measured in this run.
 
   shoppers -> storefront -> checkout -> inventory, payment, loyalty
               storefront -> inventory, recommendations
+  web shoppers -> front door (FastAPI) -> storefront
 """
 
 
@@ -40,6 +41,7 @@ def main() -> None:
             protected = stack.enter_context(open_store(POLICIES, quiet=True))
             for store in (plain, protected):
                 store.order_until_served()  # Opens the connections, which is not what is being timed.
+                store.web_shopper.view_page()
         stage = Stage(console, plain, protected)
         for number, act in enumerate(ACTS, start=1):
             console.rule(f"[bold]{number}. {act.TITLE}", align="left")

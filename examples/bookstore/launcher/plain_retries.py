@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Self
@@ -18,6 +18,20 @@ class PlainRetries:
 
     def intercept_channel(self, channel: grpc.Channel | grpc.aio.Channel) -> "_RetryingChannel":
         return _RetryingChannel(channel)
+
+    def channel(self, addresses: Sequence[str], options: Sequence[Any]) -> "_RetryingChannel":
+        return _RetryingChannel(grpc.insecure_channel(*_in_turn(addresses, options)))
+
+    def aio_channel(
+        self, addresses: Sequence[str], options: Sequence[Any], **more: Any
+    ) -> "_RetryingChannel":
+        return _RetryingChannel(grpc.aio.insecure_channel(*_in_turn(addresses, options), **more))
+
+    def asgi(self, app: Any) -> Any:
+        return app
+
+    def wait_for_termination(self, server: Any, *ignored: object) -> Any:
+        return server.wait_for_termination()
 
     def executor(self, max_workers: int) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(max_workers)
@@ -35,6 +49,10 @@ class PlainRetries:
 
     def close(self) -> None:
         pass
+
+
+def _in_turn(addresses: Sequence[str], options: Sequence[Any]) -> tuple[str, list[Any]]:
+    return f"ipv4:{','.join(addresses)}", [*options, ("grpc.lb_policy_name", "round_robin")]
 
 
 class _RetryingChannel:
@@ -67,15 +85,15 @@ class _RetryingChannel:
         await self._channel.close()
 
 
-def _retry(send: Callable[..., Any], request: Any, **options: Any) -> Any:
+def _retry(send: Callable[..., Any], *args: Any, **options: Any) -> Any:
     for _ in range(ATTEMPTS - 1):
         try:
-            return send(request, **options)
+            return send(*args, **options)
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.UNAVAILABLE:
                 raise
         time.sleep(_BACKOFF_SECONDS)
-    return send(request, **options)
+    return send(*args, **options)
 
 
 async def _retry_aio(send: Callable[..., Awaitable[Any]], request: Any, **options: Any) -> Any:

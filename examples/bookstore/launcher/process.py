@@ -21,14 +21,14 @@ _EXIT_SECONDS = 10.0
 class ServiceProcess:
     """The parent's handle on one `child`."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, service: str, name: str) -> None:
+        self.service, self.name = service, name
         self._lock = threading.Lock()
         self._start()
 
     def _start(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.child", self.name],
+            [sys.executable, "-m", f"{__package__}.child", self.service, self.name],
             cwd=ROOT,
             env={"GRPC_VERBOSITY": "ERROR", **os.environ},  # Or gRPC logs each connection cut at exit.
             stdin=subprocess.PIPE,
@@ -45,16 +45,22 @@ class ServiceProcess:
 
     def serve(self, settings: Settings) -> str:
         """Returns the address, once it accepts calls."""
-        self.settings = settings
-        return self._ask(settings)
+        self.settings, self.address = settings, self._ask(settings)
+        return self.address
 
     def kill(self) -> None:
         self._process.kill()
         self.ask_to_exit()
         self.wait_for_exit()
 
+    def terminate(self) -> None:
+        """As an orchestrator does, with SIGTERM. Raises TimeoutExpired if the process stays."""
+        self._process.terminate()
+        self._process.wait(_EXIT_SECONDS)
+        self.kill()
+
     def restart(self) -> str:
-        """After `kill`. Returns the new address."""
+        """After `kill` or `terminate`. Returns the new address."""
         self._start()
         return self.serve(self.settings)
 

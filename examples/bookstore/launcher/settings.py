@@ -6,7 +6,8 @@ class Settings(NamedTuple):
     """What a service's process is started with."""
 
     policy: str | None
-    addresses: dict[str, str]
+    allow_faults: bool
+    addresses: dict[str, list[str]]  # Of each service's replicas.
     database: str
     quiet: bool  # Log nothing about breakers, reloads and exports.
     # A file in which to record every call. No spans are then kept: their slow build-up would pass for a leak.

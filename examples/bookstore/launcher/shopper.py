@@ -11,7 +11,7 @@ from ..services.catalog import BOOKS
 from ..stubs.bookstore_pb2 import Order, PageRequest
 from ..stubs.bookstore_pb2_grpc import StorefrontStub
 
-_PATIENCE_SECONDS = 20.0
+PATIENCE_SECONDS = 20.0
 
 
 class Outcome(NamedTuple):
@@ -32,11 +32,11 @@ class Shopper:
         self._storefront = StorefrontStub(storefront)
         self._tracer = tracing.get_tracer(__name__)
 
-    def place_order(self, order: Order | None = None, patience: float = _PATIENCE_SECONDS) -> Outcome:
+    def place_order(self, order: Order | None = None, patience: float = PATIENCE_SECONDS) -> Outcome:
         return self._visit("place an order", self._storefront.PlaceOrder, order or new_order(), patience)
 
     def view_page(
-        self, book_id: str | None = None, shopper_id: str = "", patience: float = _PATIENCE_SECONDS
+        self, book_id: str | None = None, shopper_id: str = "", patience: float = PATIENCE_SECONDS
     ) -> Outcome:
         request = PageRequest(book_id=book_id or _any_book(), shopper_id=shopper_id)
         return self._visit("view a page", self._storefront.GetPage, request, patience)

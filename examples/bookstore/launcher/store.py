@@ -9,7 +9,7 @@ import grpc
 
 from resilience_grpc import Resilience
 
-from ..services import SERVICES
+from ..services import FRONT_DOOR, SERVICES
 from ..serving.service import CHANNEL_OPTIONS
 from ..serving.sync import connect
 from ..serving.tracing import start_tracing, stop_tracing
@@ -17,44 +17,60 @@ from ..stubs import bookstore_pb2 as messages
 from ..stubs.bookstore_pb2_grpc import LoyaltyStub
 from .process import ServiceProcess
 from .proxy import Proxy, open_proxies
+from .replicas import Replicas
 from .settings import Settings
 from .shopper import Shopper
 from .spans import RecentSpans, SpanRecord
 from .variant import Variant
+from .web_shopper import WebShopper
 
 _LONGEST_RECOVERY = 15.0
 _PAUSE_BETWEEN_TRIES = 0.05
+_SERVICE_OF = {name: service.name for service in SERVICES.values() for name in service.process_names}
+_SERVICE_OF[FRONT_DOOR] = FRONT_DOOR
 
 
 @dataclass(frozen=True)
 class Store:
-    """A running bookstore: a process for each service, and a shopper in this one."""
+    """A running bookstore: a process for each replica of each service, and shoppers in this one."""
 
     variant: Variant
-    services: dict[str, ServiceProcess]
-    addresses: dict[str, str]
+    processes: dict[str, ServiceProcess]
+    addresses: dict[str, list[str]]  # By service.
     shopper: Shopper
+    web_shopper: WebShopper
     shopper_spans: RecentSpans
     resilience: Resilience  # The shopper's.
     proxies: dict[str, Proxy]
 
+    @property
+    def services(self) -> dict[str, ServiceProcess | Replicas]:
+        """Those that speak gRPC, and so can be given faults."""
+        groups = {name: [self.processes[each] for each in SERVICES[name].process_names] for name in SERVICES}
+        return {name: group[0] if len(group) == 1 else Replicas(group) for name, group in groups.items()}
+
     def kill(self, name: str) -> None:
         """With SIGKILL. Only for a store that was opened with proxies."""
         self.proxies[name].upstream = None  # Its port is about to be anybody's.
-        self.services[name].kill()
+        self.processes[name].kill()
+
+    def terminate(self, name: str) -> None:
+        """As `kill`, with SIGTERM."""
+        self.processes[name].terminate()
+        self.proxies[name].upstream = None
 
     def restart(self, name: str) -> None:
-        self.proxies[name].upstream = self.services[name].restart()
+        self.proxies[name].upstream = self.processes[name].restart()
 
     def trace(self, trace_id: int) -> list[SpanRecord]:
         """The spans of one trace, from every process."""
-        remote = (span for service in self.services.values() for span in service.spans(trace_id))
+        remote = (span for process in self.processes.values() for span in process.spans(trace_id))
         return [*self.shopper_spans.of_trace(trace_id), *remote]
 
     def points_of(self, shopper_id: str, once_at_least: int = 0, patience: float = _LONGEST_RECOVERY) -> int:
         """Asks the loyalty service. Can first wait for points that are still on their way."""
         give_up_at = time.monotonic() + patience
-        with grpc.insecure_channel(self.addresses["loyalty"], CHANNEL_OPTIONS) as channel:
+        with grpc.insecure_channel(*self.addresses["loyalty"], CHANNEL_OPTIONS) as channel:
             ask, shopper = LoyaltyStub(channel).GetBalance, messages.Shopper(id=shopper_id)
             while True:
                 points = ask(shopper, timeout=_LONGEST_RECOVERY, wait_for_ready=True).points
@@ -76,35 +92,37 @@ class Store:
 def open_store(
     variant: Variant, quiet: bool = False, proxied: bool = False, witness: str | None = None
 ) -> Iterator[Store]:
-    """`proxied` gives each service an address that outlives its process. See `Settings` for the rest."""
+    """`proxied` gives each process an address that outlives it. See `Settings` for the rest."""
     with ExitStack() as stack:
         data = stack.enter_context(tempfile.TemporaryDirectory(prefix="bookstore-"))
-        proxies = stack.enter_context(open_proxies(SERVICES)) if proxied else {}
+        proxies = stack.enter_context(open_proxies(_SERVICE_OF)) if proxied else {}
         tracing, spans = start_tracing("shopper", variant.namespace), RecentSpans()
         if witness is None:
             tracing.add_span_processor(spans)
         resilience = variant.load(tracing)  # First, so that a bad policy is reported once.
         stack.callback(resilience.close)
 
-        services: dict[str, ServiceProcess] = {}
+        processes: dict[str, ServiceProcess] = {}
 
         @stack.callback
         def stop() -> None:
             # All are told before any is waited for, so that their last exports overlap.
-            for service in services.values():
-                service.ask_to_exit()
+            for process in processes.values():
+                process.ask_to_exit()
             stop_tracing(tracing)
-            for service in services.values():
-                service.wait_for_exit()
+            for process in processes.values():
+                process.wait_for_exit()
 
-        for name in SERVICES:
-            services[name] = ServiceProcess(name)
-        addresses: dict[str, str] = {}
-        for name, service in services.items():
-            database = os.path.join(data, f"{name}.sqlite")
-            addresses[name] = service.serve(Settings(variant.policy, addresses, database, quiet, witness))
+        for name, service in _SERVICE_OF.items():
+            processes[name] = ServiceProcess(service, name)
+        addresses: dict[str, list[str]] = {}
+        for name, process in processes.items():
+            database = os.path.join(data, f"{process.service}.sqlite")
+            address = process.serve(Settings(*variant, addresses, database, quiet, witness))
             if proxied:
-                proxies[name].upstream, addresses[name] = addresses[name], proxies[name].address
+                proxies[name].upstream, address = address, proxies[name].address
+            addresses.setdefault(process.service, []).append(address)
 
-        storefront = stack.enter_context(connect(addresses["storefront"], resilience, tracing))
-        yield Store(variant, services, addresses, Shopper(storefront, tracing), spans, resilience, proxies)
+        shopper = Shopper(stack.enter_context(connect(addresses["storefront"], resilience, tracing)), tracing)
+        web_shopper = WebShopper(*addresses[FRONT_DOOR])
+        yield Store(variant, processes, addresses, shopper, web_shopper, spans, resilience, proxies)

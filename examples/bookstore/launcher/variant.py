@@ -14,6 +14,7 @@ class Variant(NamedTuple):
     """One way to run the store: under a policy file, or with plain retries if there is none."""
 
     policy: str | None
+    allow_faults: bool = False
 
     @property
     def label(self) -> str:
@@ -26,7 +27,9 @@ class Variant(NamedTuple):
     def load(self, tracing: TracerProvider | None = None) -> Resilience:
         if self.policy is None:
             return cast(Resilience, PlainRetries())
-        return Resilience.from_file(self.policy, watch=True, tracer_provider=tracing)
+        return Resilience.from_file(
+            self.policy, watch=True, allow_faults=self.allow_faults, tracer_provider=tracing
+        )
 
 
 PLAIN_RETRIES = Variant(None)

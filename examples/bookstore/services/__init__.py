@@ -11,7 +11,7 @@ from .storefront import Storefront
 
 # Each comes after the services that it calls.
 _IN_STARTING_ORDER = (
-    Service(Inventory, rpc.add_InventoryServicer_to_server, is_aio=True),
+    Service(Inventory, rpc.add_InventoryServicer_to_server, is_aio=True, uses=("database",), replicas=3),
     Service(Payment, rpc.add_PaymentServicer_to_server),
     Service(Recommendations, rpc.add_RecommendationsServicer_to_server, is_aio=True),
     Service(Loyalty, rpc.add_LoyaltyServicer_to_server, is_aio=True),
@@ -32,3 +32,4 @@ _IN_STARTING_ORDER = (
 )
 
 SERVICES = {service.name: service for service in _IN_STARTING_ORDER}
+FRONT_DOOR = "front-door"  # It speaks HTTP, and calls the storefront.

@@ -1,38 +1,39 @@
-from collections.abc import AsyncIterator
+import sqlite3
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 
 import grpc
 
 from ..stubs.bookstore_pb2 import BookRequest, BookRequests, ListRequest, Order, Price, Stock, Stocks
 from ..stubs.bookstore_pb2_grpc import InventoryServicer
 from .catalog import BOOKS
-from .recent import Recent
+from .database import open_database
+from .sales import Sales
 
 _COPIES_AT_START = 100_000
 
 
 class Inventory(InventoryServicer):
-    def __init__(self) -> None:
-        self._shelves = {book.id: Stock(book=book, copies=_COPIES_AT_START) for book in BOOKS.values()}
-        self._taken = Recent[int]()
+    def __init__(self, database: str) -> None:
+        self._sales = Sales(open_database(database))
 
     async def GetStock(self, request: BookRequest, context: grpc.aio.ServicerContext) -> Stock:
         return await self._find(request.book_id, context)
 
     async def GetStocks(self, batch: BookRequests, context: grpc.aio.ServicerContext) -> Stocks:
-        known = self._shelves.keys() & {request.book_id for request in batch.requests}
-        return Stocks(by_book_id={book_id: self._shelves[book_id] for book_id in known})
+        known = BOOKS.keys() & {request.book_id for request in batch.requests}
+        return Stocks(by_book_id=await self._shelves(known, context))
 
     async def TakeStock(self, order: Order, context: grpc.aio.ServicerContext) -> Stock:
-        stock = await self._find(order.book_id, context)
-        if order.id not in self._taken:
-            self._taken[order.id] = order.quantity
-            stock.copies -= order.quantity
-        return stock
+        await self._find(order.book_id, context)
+        async with _unless_locked(context):
+            self._sales.record(order.id, order.book_id, order.quantity)
+        return await self._find(order.book_id, context)
 
     async def ListStock(
         self, request: ListRequest, context: grpc.aio.ServicerContext
     ) -> AsyncIterator[Stock]:
-        for stock in self._shelves.values():
+        for stock in (await self._shelves(BOOKS, context)).values():
             yield stock
 
     async def PriceBasket(
@@ -50,6 +51,23 @@ class Inventory(InventoryServicer):
             yield await self._find(request.book_id, context)
 
     async def _find(self, book_id: str, context: grpc.aio.ServicerContext) -> Stock:
-        if book_id not in self._shelves:
+        if book_id not in BOOKS:
             await context.abort(grpc.StatusCode.NOT_FOUND, "There is no such book")
-        return self._shelves[book_id]
+        return (await self._shelves([book_id], context))[book_id]
+
+    async def _shelves(self, book_ids: Iterable[str], context: grpc.aio.ServicerContext) -> dict[str, Stock]:
+        async with _unless_locked(context):
+            sold = self._sales.sold()
+        return {
+            each: Stock(book=BOOKS[each], copies=max(0, _COPIES_AT_START - sold.get(each, 0)))
+            for each in book_ids
+        }
+
+
+@asynccontextmanager
+async def _unless_locked(context: grpc.aio.ServicerContext) -> AsyncIterator[None]:
+    """A replica that freezes in the middle of a write keeps the others out."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))

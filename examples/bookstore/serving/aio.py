@@ -12,27 +12,29 @@ from opentelemetry.trace import TracerProvider
 
 from resilience_grpc import Resilience
 
-from .service import CHANNEL_OPTIONS, GRACE_SECONDS, LOOPBACK, SERVER_OPTIONS, Service
+from .service import CHANNEL_OPTIONS, DRAIN_SECONDS, GRACE_SECONDS, LOOPBACK, SERVER_OPTIONS, Running, Service
 from .tracing import is_bookstore_call
 
 
-def connect(address: str, resilience: Resilience, tracing: TracerProvider) -> grpc.aio.Channel:
+def connect(addresses: Sequence[str], resilience: Resilience, tracing: TracerProvider) -> grpc.aio.Channel:
     # Tracing goes inside the policies, so that each attempt has its own span.
     interceptors = otel.aio_client_interceptors(tracing)
-    channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS, interceptors=interceptors)
+    if len(addresses) > 1:
+        return resilience.aio_channel(addresses, options=CHANNEL_OPTIONS, interceptors=interceptors)
+    channel = grpc.aio.insecure_channel(addresses[0], CHANNEL_OPTIONS, interceptors=interceptors)
     return resilience.intercept_channel(channel)
 
 
 @asynccontextmanager
 async def serve(
     service: Service,
-    addresses: Mapping[str, str],
+    addresses: Mapping[str, Sequence[str]],
     database: str,
     resilience: Resilience,
     tracing: TracerProvider,
     interceptors: Sequence[grpc.aio.ServerInterceptor] = (),
-) -> AsyncIterator[str]:
-    """Serves on a free loopback port, and yields the address."""
+) -> AsyncIterator[Running]:
+    """Serves on a free loopback port."""
     async with AsyncExitStack() as stack:
         channels = {
             name: await stack.enter_async_context(connect(addresses[name], resilience, tracing))
@@ -58,7 +60,14 @@ async def serve(
 
         port = server.add_insecure_port(f"{LOOPBACK}:0")
         await server.start()
+        loop = asyncio.get_running_loop()
         try:
-            yield f"{LOOPBACK}:{port}"
+            yield Running(
+                f"{LOOPBACK}:{port}",
+                lambda: resilience.wait_for_termination(
+                    server, health_servicer, DRAIN_SECONDS, GRACE_SECONDS
+                ),
+                lambda: asyncio.run_coroutine_threadsafe(server.stop(GRACE_SECONDS), loop),
+            )
         finally:
             await server.stop(GRACE_SECONDS)

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
@@ -8,6 +8,7 @@ from grpc_reflection.v1alpha import reflection
 from resilience_grpc import channel_options
 
 LOOPBACK = "127.0.0.1"
+DRAIN_SECONDS = 0.5  # After SIGTERM, for callers to learn that the server is going.
 GRACE_SECONDS = 1.0  # For the calls in flight when a server stops.
 
 CHANNEL_OPTIONS = (
@@ -15,6 +16,12 @@ CHANNEL_OPTIONS = (
     *channel_options(),  # Or a channel goes on failing long after an outage.
 )
 SERVER_OPTIONS = (("grpc.so_reuseport", 0),)  # Or two servers could be given the same port.
+
+
+class Running(NamedTuple):
+    address: str
+    wait: Callable[[], Any]  # Until SIGTERM or `stop` has stopped the server. Await it if that is async.
+    stop: Callable[[], object]  # From any thread.
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Service:
     calls: tuple[str, ...] = ()
     uses: tuple[str, ...] = ()  # Its other arguments: "resilience", "database" or both.
     background: Callable[[Any], Coroutine[Any, Any, None]] | None = None  # Runs while an aio service serves.
+    replicas: int = 1
 
     def build(self, channels: Mapping[str, object], **on_offer: object) -> Any:
         return self.servicer(**channels, **{name: on_offer[name] for name in self.uses})
@@ -33,6 +41,10 @@ class Service:
     @property
     def name(self) -> str:
         return self.servicer.__name__.lower()
+
+    @property
+    def process_names(self) -> list[str]:
+        return [self.name] if self.replicas == 1 else [f"{self.name}-{n + 1}" for n in range(self.replicas)]
 
     @property
     def full_name(self) -> str:

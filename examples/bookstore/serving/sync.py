@@ -12,15 +12,19 @@ from opentelemetry.trace import TracerProvider
 
 from resilience_grpc import Resilience
 
-from .service import CHANNEL_OPTIONS, GRACE_SECONDS, LOOPBACK, SERVER_OPTIONS, Service
+from .service import CHANNEL_OPTIONS, DRAIN_SECONDS, GRACE_SECONDS, LOOPBACK, SERVER_OPTIONS, Running, Service
 from .tracing import is_bookstore_call
 
 _THREADS = 16
 _MAX_CALLS = 1000  # Bounds the queue in front of the threads.
 
 
-def connect(address: str, resilience: Resilience, tracing: TracerProvider) -> grpc.Channel:
-    channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+def connect(addresses: Sequence[str], resilience: Resilience, tracing: TracerProvider) -> grpc.Channel:
+    if len(addresses) > 1:
+        # OpenTelemetry's sync interceptor is not of grpcio's kind, so here a span covers a call's attempts.
+        channel = resilience.channel(addresses, options=CHANNEL_OPTIONS)
+        return grpcext.intercept_channel(channel, otel.client_interceptor(tracing))
+    channel = grpc.insecure_channel(addresses[0], CHANNEL_OPTIONS)
     # Tracing goes inside the policies, so that each attempt has its own span.
     channel = grpcext.intercept_channel(channel, otel.client_interceptor(tracing))
     return resilience.intercept_channel(channel)
@@ -29,13 +33,13 @@ def connect(address: str, resilience: Resilience, tracing: TracerProvider) -> gr
 @contextmanager
 def serve(
     service: Service,
-    addresses: Mapping[str, str],
+    addresses: Mapping[str, Sequence[str]],
     database: str,
     resilience: Resilience,
     tracing: TracerProvider,
     interceptors: Sequence[grpc.ServerInterceptor] = (),
-) -> Iterator[str]:
-    """Serves on a free loopback port, and yields the address."""
+) -> Iterator[Running]:
+    """Serves on a free loopback port."""
     with ExitStack() as stack:
         channels = {
             name: stack.enter_context(connect(addresses[name], resilience, tracing)) for name in service.calls
@@ -61,6 +65,12 @@ def serve(
         port = server.add_insecure_port(f"{LOOPBACK}:0")
         server.start()
         try:
-            yield f"{LOOPBACK}:{port}"
+            yield Running(
+                f"{LOOPBACK}:{port}",
+                lambda: resilience.wait_for_termination(
+                    server, health_servicer, DRAIN_SECONDS, GRACE_SECONDS
+                ),
+                lambda: server.stop(GRACE_SECONDS),
+            )
         finally:
             server.stop(GRACE_SECONDS).wait()

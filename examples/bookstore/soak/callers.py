@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -18,20 +19,25 @@ from ..serving.service import CHANNEL_OPTIONS
 from ..stubs import bookstore_pb2_grpc
 from .calls import METHODS, Call
 from .tally import Tally
+from .web_calls import make_web_call
 
 _THREADS = 12
 _TASKS = 20
 _PAUSE_SECONDS = 0.01  # Or quick refusals during an outage would make up most of the calls.
+_GENTLE_PAUSE_SECONDS = 0.005
+_TURNS = 10
 _STUCK_AFTER_SECONDS = 20.0
 
 Stubs = dict[str, Any]
 
 
 class Callers:
-    def __init__(self, store: Store, tally: Tally, stack: ExitStack) -> None:
-        self._store, self._tally, self._stack = store, tally, stack
+    def __init__(
+        self, store: Store, tally: Tally, replicas: Callable[[], list[str]], stack: ExitStack
+    ) -> None:
+        self._store, self._tally, self._replicas, self._stack = store, tally, replicas, stack
         self._loop = stack.enter_context(loop_on_a_thread("callers"))
-        self._sync = self._stubs(self._wrapped), self._stubs(self._intercepted)
+        self._sync = self._stubs(self._wrapped, self._balanced), self._stubs(self._intercepted)
         self._aio = asyncio.run_coroutine_threadsafe(self._aio_stubs(), self._loop).result()
         store.resilience.batcher("stocks")(batcher(self._sync[0]["inventory"]))
         store.resilience.fallback("bestsellers")(lambda shopper, error: BESTSELLERS)
@@ -59,10 +65,26 @@ class Callers:
                 with suppress(TimeoutError):
                     wait(max(0.0, give_up_at - time.monotonic()))
 
+    def call_gently(self, seconds: float) -> Counter[str]:
+        """One call at a time. Returns how they ended."""
+        before, ends_at = self._tally.outcomes.copy(), time.monotonic() + seconds
+        while time.monotonic() < ends_at:
+            self._call(self._tally.next_call().gently(), self._sync[self._tally.started % 2])
+            time.sleep(_GENTLE_PAUSE_SECONDS)
+        return self._tally.outcomes - before
+
     def _call_on_a_thread(self, stubs: Stubs, enough: threading.Event) -> None:
         while not enough.wait(_PAUSE_SECONDS):
-            call = self._tally.next_call()
-            with self._tally.timing(call, _style(call, "sync"), grpc.FutureCancelledError):
+            self._call(self._tally.next_call(), stubs)
+
+    def _call(self, call: Call, stubs: Stubs) -> None:
+        with self._tally.timing(call, _style(call, "sync"), grpc.FutureCancelledError):
+            if call.by_web:
+                make_web_call(call, self._store.web_shopper)
+            elif call.in_a_loop:
+                with self._store.resilience.request("soak.Callers/Loop", timeout=call.timeout):
+                    _make_in_a_loop(call, _method(call, stubs))
+            else:
                 _make(call, _method(call, stubs))
 
     async def _call_in_a_task(self, stubs: Stubs, enough: threading.Event) -> None:
@@ -77,16 +99,28 @@ class Callers:
             await asyncio.sleep(_PAUSE_SECONDS)
             self._tally.longest_stall = max(self._tally.longest_stall, time.monotonic() - due)
 
-    def _stubs(self, connect: Any) -> Stubs:
-        return {
-            name: getattr(bookstore_pb2_grpc, f"{SERVICES[name].servicer.__name__}Stub")(
-                connect(self._store.addresses[name])
+    def _stubs(self, connect: Any, balance: Any = None) -> Stubs:
+        """Without `balance`, a service with replicas is called at its first alone."""
+        stubs = {}
+        for name in {method.service for method in METHODS}:
+            channel = (
+                balance() if balance and name == "inventory" else connect(self._store.addresses[name][0])
             )
-            for name in {method.service for method in METHODS}
-        }
+            stubs[name] = getattr(bookstore_pb2_grpc, f"{SERVICES[name].servicer.__name__}Stub")(channel)
+        return stubs
+
+    def _balanced(self) -> grpc.Channel:
+        return self._stack.enter_context(
+            self._store.resilience.channel(self._replicas, options=CHANNEL_OPTIONS)
+        )
+
+    def _aio_balanced(self) -> grpc.aio.Channel:
+        return self._closed_at_end(
+            self._store.resilience.aio_channel(self._replicas, options=CHANNEL_OPTIONS)
+        )
 
     async def _aio_stubs(self) -> tuple[Stubs, Stubs]:
-        return self._stubs(self._aio_wrapped), self._stubs(self._aio_intercepted)
+        return self._stubs(self._aio_wrapped, self._aio_balanced), self._stubs(self._aio_intercepted)
 
     def _wrapped(self, address: str) -> grpc.Channel:
         return self._store.resilience.intercept_channel(self._channel(address))
@@ -104,7 +138,11 @@ class Callers:
         return self._stack.enter_context(grpc.insecure_channel(address, CHANNEL_OPTIONS))
 
     def _aio_channel(self, address: str, interceptors: list[Any]) -> grpc.aio.Channel:
-        channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS, interceptors=interceptors)
+        return self._closed_at_end(
+            grpc.aio.insecure_channel(address, CHANNEL_OPTIONS, interceptors=interceptors)
+        )
+
+    def _closed_at_end(self, channel: grpc.aio.Channel) -> grpc.aio.Channel:
         self._stack.callback(lambda: asyncio.run_coroutine_threadsafe(channel.close(), self._loop).result())
         return channel
 
@@ -114,8 +152,10 @@ def _method(call: Call, stubs: Stubs) -> Any:
 
 
 def _style(call: Call, runtime: str) -> str:
-    if call.method.replies_in_a_stream or isinstance(call.request, list):
+    if not call.method.is_unary:
         return f"{runtime} stream"
+    if runtime == "sync" and (call.by_web or call.in_a_loop):
+        return "HTTP" if call.by_web else "in a loop"
     return "future" if runtime == "sync" and call.as_future else runtime
 
 
@@ -132,6 +172,17 @@ def _make(call: Call, method: Any) -> None:
         list(running)
     else:
         running.result()
+
+
+def _make_in_a_loop(call: Call, method: Any) -> None:
+    """As a client library retries, knowing nothing of the policy."""
+    for turns_left in reversed(range(_TURNS)):
+        try:
+            call.start(method)
+            return
+        except grpc.RpcError as error:
+            if not turns_left or error.code() is not grpc.StatusCode.UNAVAILABLE:
+                raise
 
 
 async def _make_aio(call: Call, method: Any) -> None:

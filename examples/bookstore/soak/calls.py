@@ -5,15 +5,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..services.catalog import BOOKS
-from ..stubs.bookstore_pb2 import BookRequest, ListRequest, Order, PageRequest, Shopper
+from ..stubs.bookstore_pb2 import BookRequest, ChargeRequest, ListRequest, Order, PageRequest, Shopper
 
 _TIMEOUTS = (0.02, 0.1, 0.3, 0.3, 1.0, 1.0, 1.0, 1.0)
+_GENEROUS_TIMEOUT = 5.0
 
 _BOOK_IDS = (*BOOKS, *BOOKS, *BOOKS, "no-such-book")
 _SHOPPERS = 10
 _CANCELLED_SHARE = 0.1
 _LONGEST_WAIT_TO_CANCEL = 0.03
 _TRACED_SHARE = 0.1
+_WEB_SHARE = 0.5
+_LOOPED_SHARE = 0.2
 _CALLS_PER_ORDER_ID = 8  # Close enough together that an order is often repeated while it is still running.
 
 
@@ -39,6 +42,10 @@ def _order(chance: random.Random, number: int) -> Order:
     return Order(id=order_id, book_id=book_id, quantity=1, shopper_id="regular")
 
 
+def _charge(chance: random.Random, number: int) -> ChargeRequest:
+    return ChargeRequest(order_id=f"charge-{number}", amount_cents=1)
+
+
 def _everything(chance: random.Random, number: int) -> ListRequest:
     return ListRequest()
 
@@ -50,13 +57,18 @@ class Method(NamedTuple):
     weight: int
     replies_in_a_stream: bool = False
 
+    @property
+    def is_unary(self) -> bool:
+        return not self.replies_in_a_stream and self.request is not _books
+
 
 METHODS = (
     Method("storefront", "GetPage", _page, 12),
     Method("storefront", "PlaceOrder", _order, 8),
     Method("storefront", "ListBooks", _everything, 2, replies_in_a_stream=True),
-    Method("recommendations", "Recommend", _shopper, 33),
-    Method("inventory", "GetStock", _book, 36),
+    Method("payment", "Charge", _charge, 5),
+    Method("recommendations", "Recommend", _shopper, 30),
+    Method("inventory", "GetStock", _book, 34),
     Method("inventory", "ListStock", _everything, 3, replies_in_a_stream=True),
     Method("inventory", "PriceBasket", _books, 3),
     Method("inventory", "ScanBooks", _books, 3, replies_in_a_stream=True),
@@ -71,10 +83,16 @@ class Call(NamedTuple):
     traceparent: str  # Its trace id follows the request through every service.
     cancel_after: float | None
     as_future: bool  # For a sync caller.
+    by_web: bool  # For a sync caller, and a method that the front door offers.
+    in_a_loop: bool  # For a unary method that is safe to repeat.
 
     def start(self, multicallable: Callable[..., Any]) -> Any:
         request = iter(self.request) if isinstance(self.request, list) else self.request
         return multicallable(request, timeout=self.timeout, metadata=(("traceparent", self.traceparent),))
+
+    def gently(self) -> "Call":
+        """With plenty of time, and not cancelled."""
+        return self._replace(timeout=_GENEROUS_TIMEOUT, cancel_after=None)
 
 
 def plan_call(seed: int, number: int) -> Call:
@@ -88,4 +106,6 @@ def plan_call(seed: int, number: int) -> Call:
         f"00-{number + 1:032x}-{1:016x}-{is_traced:02x}",
         chance.uniform(0, _LONGEST_WAIT_TO_CANCEL) if is_cancelled else None,
         as_future=is_cancelled or chance.random() < 0.5,
+        by_web=method.service == "storefront" and method.is_unary and chance.random() < _WEB_SHARE,
+        in_a_loop=method.is_unary and method.service != "payment" and chance.random() < _LOOPED_SHARE,
     )

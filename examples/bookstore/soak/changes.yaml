@@ -3,7 +3,9 @@
 always:
   # A limit on every method and server, so that there are permits to lose. No reload takes one away.
   client:
+    replicas: {resolve_every: 200ms, slow_start: 500ms, eject: {for: 300ms, max_for: 1s}}
     defaults:
+      retry: {count_repeats: true}
       concurrency: {limit: 16, max_wait: 5s, max_queue: 20}
       retry_budget: {ratio: 100%, min_per_second: 50}   # Generous, so that only the attempt bound holds.
     services:
@@ -12,6 +14,7 @@ always:
       bookstore.Loyalty: {circuit_breaker: {open_for: 300ms}}
       bookstore.Recommendations: {concurrency: {max_wait: 20ms}}
   server:
+    trust_http_headers: true
     defaults:
       concurrency: {limit: 20, max_wait: 100ms}
 
@@ -51,5 +54,12 @@ in_turn:
       services:
         bookstore.Recommendations: {health_check: {interval: 200ms, unhealthy_threshold: 1, healthy_threshold: 1}}
         bookstore.Loyalty: {health_check: {interval: 200ms, unhealthy_threshold: 1, healthy_threshold: 1}}
+  injected faults:
+    client:
+      defaults: {fault: {share: 10%, code: UNAVAILABLE}}
+      services:
+        bookstore.Recommendations: {fault: {share: 20%, delay: 200ms}}
+    server:
+      defaults: {fault: {share: 10%, code: UNAVAILABLE, delay: 20ms}}
   observing:
     mode: observe

@@ -1,12 +1,13 @@
 """What must hold, however the store was treated. Each check also fails if it had nothing to look at."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..launcher.vitals import Vitals
 from ..launcher.witness import Arrival, Charge
 from ..services import SERVICES
+from .script import Report
 from .tally import Tally
 
 # Pools start threads as they need them, and bounded tables and the allocator's arenas take time to fill.
@@ -75,10 +76,29 @@ def attempts(record: Iterable[Arrival | Charge], max_attempts: int) -> Finding:
 
 
 def charges(record: Iterable[Arrival | Charge]) -> Finding:
+    """`Charge` is the method that is marked `idempotent: false`."""
     orders = Counter(entry.order_id for entry in record if isinstance(entry, Charge))
     repeated = sum(count > 1 for count in orders.values())
     return Finding(
         "Charges", bool(orders) and not repeated, f"{repeated} of {len(orders):,} orders were charged twice"
+    )
+
+
+def calm(stretches: Iterable[Counter[str]]) -> Finding:
+    outcomes = sum(stretches, Counter())
+    failed = {name: count for name, count in outcomes.items() if name not in ("OK", "NOT_FOUND")}
+    figures = f"{sum(failed.values())} of {outcomes.total():,} calls were refused or failed {failed or ''}"
+    return Finding("Calm", outcomes["OK"] > 0 and not failed, figures)
+
+
+def scripts(reports: Sequence[Report]) -> Finding:
+    interrupted, orphaned, out = (sum(report[field] for report in reports) for field in range(3))
+    failure = next((report.failure for report in reports if report.failure), "")
+    return Finding(
+        "Interruptions",
+        interrupted > 0 and orphaned > 0 and not out and not failure,
+        f"signals interrupted {interrupted:,} calls, and {orphaned:,} lost their event loop; "
+        f"{out} permits stayed out {failure}",
     )
 
 

@@ -15,7 +15,7 @@ from ..launcher.store import Store, open_store
 from ..launcher.variant import Variant
 from ..launcher.vitals import read_vitals
 from ..launcher.witness import read_record
-from ..services import SERVICES
+from ..services import FRONT_DOOR, SERVICES
 from . import checks
 from .callers import Callers
 from .checks import Finding, Readings
@@ -24,8 +24,11 @@ from .policy_file import MAX_ATTEMPTS, PolicyFile
 from .tally import Tally
 
 # Killing a process would hide its leaks, so these are killed only in the first quarter.
-_WATCHED = ("storefront", "checkout", "inventory")
-_EXPENDABLE = tuple(name for name in SERVICES if name not in _WATCHED)
+_WATCHED = (FRONT_DOOR, "storefront", "checkout", "inventory-1")
+_EXPENDABLE = [name for each in SERVICES.values() for name in each.process_names if name not in _WATCHED]
+_CALLS_BETWEEN_CALMS = 25_000
+_RECOVERY_SECONDS = 4.0  # For the usual policy to be loaded, connections made again and breakers closed.
+_CALM_SECONDS = 2.0
 _CALLERS = "callers"
 _SETTLING_SECONDS = 10.0
 _PAUSE_SECONDS = 0.25
@@ -37,7 +40,7 @@ def main() -> None:
     print(f"Seed {arguments.seed}, at least {arguments.calls:,} calls", flush=True)
     findings = soak(arguments.seed, arguments.calls, arguments.slack, arguments.minutes)
     for finding in findings:
-        print(f"{'ok' if finding.holds else 'BREACH':<7}{finding.subject:<14}{finding.figures}".rstrip())
+        print(f"{'ok' if finding.holds else 'BREACH':<7}{finding.subject:<15}{finding.figures}".rstrip())
     sys.exit(0 if all(finding.holds for finding in findings) else 1)
 
 
@@ -47,24 +50,29 @@ def soak(seed: int, calls: int, slack: float, minutes: float) -> list[Finding]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="soak-")))
         policy, record = PolicyFile(folder / "policy.yaml"), str(folder / "record")
         store = stack.enter_context(
-            open_store(Variant(str(policy.path)), quiet=True, proxied=True, witness=record)
+            open_store(Variant(str(policy.path), allow_faults=True), quiet=True, proxied=True, witness=record)
         )
-        callers = Callers(store, tally, stack)
         # A short run has the same faults as a long one, closer together.
         havoc = Havoc(store, policy, seed, longest_calm=min(4.0, 0.4 + calls / 50_000))
+        callers, calms = Callers(store, tally, lambda: havoc.replicas, stack), []
 
         def run(more_calls: float, victims: Sequence[str], kills_a_round: int) -> None:
             goal, give_up_at = tally.ended + more_calls, started_at + 60 * minutes
             havoc.wreak(victims, kills_a_round, lambda: tally.ended >= goal or time.monotonic() > give_up_at)
             print(f"{time.monotonic() - started_at:5.0f} s {tally.ended:9,} calls", flush=True)
 
+        def run_with_calms(more_calls: float) -> Readings:
+            stretches = math.ceil(more_calls / _CALLS_BETWEEN_CALMS)
+            for _ in range(stretches):
+                with callers.calling():
+                    run(more_calls / stretches, _EXPENDABLE, kills_a_round=1)
+                callers.call_gently(_RECOVERY_SECONDS)
+                calms.append(callers.call_gently(_CALM_SECONDS))
+            return _at_rest(store)
+
         with callers.calling():
             run(calls / 4, _WATCHED, kills_a_round=len(_WATCHED))
-            run(calls / 4, _EXPENDABLE, kills_a_round=1)
-        middle = _at_rest(store)
-        with callers.calling():
-            run(calls / 2, _EXPENDABLE, kills_a_round=1)
-        end = _at_rest(store)
+        middle, end = run_with_calms(calls / 4), run_with_calms(calls / 2)
 
         for title, counts in (("Made", tally.styles), ("Ended", tally.outcomes), ("Faults", havoc.done)):
             print(f"{title}: {_listed(counts)}")
@@ -73,6 +81,8 @@ def soak(seed: int, calls: int, slack: float, minutes: float) -> list[Finding]:
             checks.deadlines(tally, slack),
             checks.attempts(read_record(record), MAX_ATTEMPTS),
             checks.charges(read_record(record)),
+            checks.calm(calms),
+            checks.scripts(havoc.script_reports),
             checks.permits(middle, end),
             *checks.flatness(middle, end, (_CALLERS, *_WATCHED)),
             checks.reloads(end),
@@ -85,7 +95,7 @@ def _at_rest(store: Store) -> Readings:
     give_up_at = time.monotonic() + _SETTLING_SECONDS
     while True:
         time.sleep(_PAUSE_SECONDS)
-        readings = {name: service.vitals() for name, service in store.services.items()}
+        readings = {name: process.vitals() for name, process in store.processes.items()}
         readings[_CALLERS] = read_vitals(store.resilience)
         if not any(each.permits_out for each in readings.values()) or time.monotonic() > give_up_at:
             return readings
