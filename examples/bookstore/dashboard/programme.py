@@ -50,7 +50,7 @@ def main() -> None:
 
 def serve_admins(store: Store) -> list[str]:
     shoppers = store.resilience.serve_admin(name="shoppers")
-    return [*(service.serve_admin() for service in store.services.values()), shoppers.address]
+    return [*(process.serve_admin() for process in store.processes.values()), shoppers.address]
 
 
 def _parse_arguments() -> argparse.Namespace:
