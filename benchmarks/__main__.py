@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from .harness.bench import Options
+from .harness.cells import run_parts
 from .harness.report import title
 from .harness.runner import run_apart
 from .harness.runtimes import RUNTIMES
@@ -26,7 +27,8 @@ SIDE_BY_SIDE = (
 )
 _RUN_ONCE = ("state", "imports")  # They measure what the two runtimes share.
 # These also run as `python -m benchmarks.experiments.<name>`, and have no quick form.
-STANDALONE = ("hedging", "stream_memory", "policy_size", "limit_algorithms", "overload", "simulator")
+STANDALONE = ("hedging", "stream_memory", "policy_size", "overload", "simulator")
+_IN_PARTS = ("overload",)
 _MODULES = {name: f"benchmarks.experiments.{name}" for name in (*SIDE_BY_SIDE, *STANDALONE)}
 
 
@@ -85,10 +87,10 @@ def main(argv: list[str] | None = None) -> None:
         if name in SIDE_BY_SIDE:
             for runtime in ["aio"] if name in _RUN_ONCE else runtimes:
                 run_apart(module.measure, options, runtime, on_one_core=name != "throughput")
-        elif name == "overload":
-            for part, experiment in module.EXPERIMENTS.items():
-                title(f"overload: {part}", f"Alone: `python -m benchmarks.experiments.overload {part}`.")
-                experiment(runtimes)
+        elif name in _IN_PARTS:
+            run_parts(
+                name, module.PARTS, ["--long", *(["--runtime", *runtimes] if arguments.runtime else [])]
+            )
         else:
             title(name, _summary(name))
             module.main()

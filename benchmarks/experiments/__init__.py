@@ -1,4 +1,5 @@
 """One module for each experiment, which prints its own tables.
 
-A side-by-side experiment has one coroutine, `measure(bench)`. The others have a `main()`.
+A side-by-side experiment has one coroutine, `measure(bench)`. One that is a package lists its `PARTS`, whose
+rows can be run one at a time. The others have a `main()`.
 """

@@ -19,8 +19,8 @@ from ..harness.limited_server import WORKERS, Setup
 from ..harness.open_loop import Phase
 from ..harness.processes import METHOD
 from ..harness.report import header, row
-from . import overload
-from .overload import SMALL, STORM, ours, steady_phases
+from .overload import waiting
+from .overload.waiting import SMALL, STORM, ours, steady_phases
 
 STORM_FILE = Path(__file__).parents[2] / "examples" / "scenarios" / "retry-storm.yaml"
 SERVICE, METHOD_NAME = METHOD.strip("/").split("/")
@@ -98,19 +98,19 @@ def simulated(setup: Setup, phases: list[Phase], client_policy: str, timeout: fl
 
 
 def retrying(setup: Setup, phases: list[Phase]) -> tuple[Figures, Figures]:
-    results, amplification = overload.with_retries(setup, phases)
+    results, amplification = waiting.with_retries(setup, phases)
     real = Figures(results.goodput, amplification)
     if setup.policy is not None:
-        return real, simulated(setup, phases, overload.RETRYING, overload.RETRYING_TIMEOUT)
+        return real, simulated(setup, phases, waiting.RETRYING, waiting.RETRYING_TIMEOUT)
     # The benchmark's plain loop has no backoff, and no deadline but each attempt's.
-    policy = yaml.safe_load(overload.RETRYING)
+    policy = yaml.safe_load(waiting.RETRYING)
     policy["client"]["defaults"]["retry"]["backoff"] = {"initial": "0s"}
     return real, simulated(setup, phases, yaml.safe_dump(policy), None)
 
 
 def overloaded(setup: Setup) -> tuple[Figures, Figures]:
-    real = Figures(overload.steady(setup, 5)[1].goodput, 1.0)  # This client never retries.
-    return real, simulated(setup, steady_phases(5), NO_POLICY, overload.TIMEOUTS[setup.slots])
+    real = Figures(waiting.steady(setup, 5).goodput, 1.0)  # This client never retries.
+    return real, simulated(setup, steady_phases(5), NO_POLICY, waiting.TIMEOUTS[setup.slots])
 
 
 def show(name: str, real: Figures, simulation: Figures) -> None:

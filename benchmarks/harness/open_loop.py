@@ -2,9 +2,10 @@
 
 import asyncio
 import gc
+import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 import grpc
@@ -12,6 +13,13 @@ import grpc
 from .limited_server import Setup, serve
 from .processes import METHOD, server_process
 from .report import percentile
+
+# A client that is further behind than this skips calls, rather than make a burst of them. See `offered`.
+_MOST_BEHIND = 0.1
+_CRITICAL = (("x-resilience", "priority=critical"),)
+_OK = grpc.StatusCode.OK
+
+Send = Callable[[bool], Awaitable[Any]]  # Makes one call, given whether it is critical.
 
 
 class Phase(NamedTuple):
@@ -24,27 +32,86 @@ class Phase(NamedTuple):
 class Outcome(NamedTuple):
     phase: int
     code: grpc.StatusCode
+    started: float  # In seconds from the start of its phase.
     latency: float
     is_critical: bool
 
 
 class Results:
-    def __init__(self, outcomes: list[Outcome], seconds: float) -> None:
+    """The calls begun in one phase."""
+
+    def __init__(self, outcomes: list[Outcome], seconds: float, completed: int = 0) -> None:
         self.outcomes, self.seconds = outcomes, seconds
-        self.served = [each.latency for each in outcomes if each.code is grpc.StatusCode.OK]
+        self.served = [each.latency for each in outcomes if each.code is _OK]
         refusals = (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.CANCELLED)
         self.refused = [each.latency for each in outcomes if each.code in refusals]
-
-    @property
-    def goodput(self) -> float:
-        return len(self.served) / self.seconds
+        self.failed = len(outcomes) - len(self.served)
+        self.offered = len(outcomes) / seconds
+        self.goodput = len(self.served) / seconds
+        # Of calls that ended in the phase. In a short one, a queue that grows would flatter `goodput`.
+        self.throughput = completed / seconds
 
     @property
     def share_served(self) -> float:
-        return len(self.served) / len(self.outcomes)
+        return len(self.served) / len(self.outcomes) if self.outcomes else math.nan
+
+    @property
+    def critical(self) -> "Results":
+        return Results([each for each in self.outcomes if each.is_critical], self.seconds)
 
     def latency(self, fraction: float) -> float:
         return percentile(self.served, fraction)
+
+
+async def offer(
+    send: Send,
+    phases: Sequence[Phase],
+    on_phase: Callable[[int], object] = lambda number: None,
+    critical_share: float = 0.0,
+) -> list[Results]:
+    """Calls `on_phase` with the number of each phase as it begins, and returns once every call has ended."""
+    outcomes: list[Outcome] = []
+    completed, chance, starts = [0] * len(phases), random.Random(1), []
+
+    async def call(phase: int) -> None:
+        is_critical = chance.random() < critical_share
+        code, start = _OK, time.perf_counter()
+        try:
+            await send(is_critical)
+        except grpc.RpcError as error:
+            code = error.code()
+        end = time.perf_counter()
+        if code is _OK and end < starts[-1] + phases[len(starts) - 1].seconds:
+            completed[len(starts) - 1] += 1
+        outcomes.append(Outcome(phase, code, start - starts[phase], end - start, is_critical))
+
+    gc.freeze()  # Or the client's own collections would show as the server's latency.
+    try:
+        async with asyncio.TaskGroup() as calls:
+            for number, phase in enumerate(phases):
+                on_phase(number)
+                starts.append(due := time.perf_counter())
+                ends = due + phase.seconds
+                for _ in range(phase.burst):
+                    calls.create_task(call(number))
+                while phase.rate and (due := due + chance.expovariate(phase.rate)) < ends:
+                    if (wait := due - time.perf_counter()) > 0:
+                        await asyncio.sleep(wait)
+                    if wait > -_MOST_BEHIND:
+                        calls.create_task(call(number))
+                if phase.rate or number < len(phases) - 1:
+                    await asyncio.sleep(max(0.0, ends - time.perf_counter()))
+    finally:
+        gc.unfreeze()
+    return [
+        Results([each for each in outcomes if each.phase == number], phase.seconds, completed[number])
+        for number, phase in enumerate(phases)
+    ]
+
+
+def plain_client(channel: Any, timeout: float) -> Send:
+    method = channel.unary_unary(METHOD)
+    return lambda is_critical: method(b"", timeout=timeout, metadata=_CRITICAL if is_critical else None)
 
 
 def run(
@@ -52,43 +119,18 @@ def run(
     phases: Sequence[Phase],
     timeout: float,
     critical_share: float = 0.0,
-    wrap: Callable[[Any], Callable[..., Any]] = lambda channel: channel.unary_unary(METHOD),
+    client: Callable[[Any, float], Send] = plain_client,
 ) -> list[Results]:
-    """Starts a fresh server, and returns the results of the calls begun in each phase."""
-    outcomes: list[Outcome] = []
-    chance = random.Random(1)
+    """Starts a fresh server in another process, and calls it over an aio channel."""
 
-    async def call(method: Callable[..., Any], phase: int) -> None:
-        is_critical = chance.random() < critical_share
-        metadata = (("x-resilience", "priority=critical"),) if is_critical else None
-        code, start = grpc.StatusCode.OK, time.perf_counter()
-        try:
-            await method(b"", timeout=timeout, metadata=metadata)
-        except grpc.aio.AioRpcError as error:
-            code = error.code()
-        outcomes.append(Outcome(phase, code, time.perf_counter() - start, is_critical))
+    def resize(number: int) -> None:
+        if phases[number].slots is not None:
+            server.send(phases[number].slots)
 
-    async def send(address: str, resize: Callable[[int], None]) -> None:
+    async def load() -> list[Results]:
         async with grpc.aio.insecure_channel(address) as channel:
             await channel.channel_ready()
-            method = wrap(channel)
-            async with asyncio.TaskGroup() as calls:
-                began = time.perf_counter()
-                for number, phase in enumerate(phases):
-                    if phase.slots is not None:
-                        resize(phase.slots)
-                    for _ in range(phase.burst):
-                        calls.create_task(call(method, number))
-                    due, began = began, began + phase.seconds
-                    while phase.rate and (due := due + chance.expovariate(phase.rate)) < began:
-                        await asyncio.sleep(max(0.0, due - time.perf_counter()))
-                        calls.create_task(call(method, number))
-                    await asyncio.sleep(max(0.0, began - time.perf_counter()))
+            return await offer(client(channel, timeout), phases, resize, critical_share)
 
-    gc.freeze()  # Or the client's own collections would show as the server's latency.
     with server_process(serve, setup) as (address, server):
-        asyncio.run(send(address, server.send))
-    return [
-        Results([each for each in outcomes if each.phase == number], phase.seconds)
-        for number, phase in enumerate(phases)
-    ]
+        return asyncio.run(load())

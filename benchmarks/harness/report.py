@@ -19,3 +19,7 @@ def row(*cells: object) -> None:
 
 def title(heading: str, explanation: str) -> None:
     print(f"\n## {heading}\n\n{explanation}", flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms"

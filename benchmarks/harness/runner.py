@@ -6,18 +6,21 @@ import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
+from typing import TypeVar
 
 from .bench import Bench, Options
+
+_T = TypeVar("_T")
 
 Measure = Callable[[Bench], Awaitable[None]]
 
 
-def run_here(measure: Measure, options: Options, runtime: str) -> None:
-    async def main() -> None:
+def run_here(measure: Callable[[Bench], Awaitable[_T]], options: Options, runtime: str) -> _T:
+    async def main() -> _T:
         async with AsyncExitStack() as cleanup:
-            await measure(Bench(options, runtime, cleanup))
+            return await measure(Bench(options, runtime, cleanup))
 
-    asyncio.run(main())
+    return asyncio.run(main())
 
 
 def _keep_to_one_core() -> None:

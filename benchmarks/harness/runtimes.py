@@ -1,8 +1,10 @@
 """Sync and aio callers behind one interface, so that each experiment is written once."""
 
 import asyncio
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 import grpc
@@ -18,7 +20,7 @@ Errors = tuple[type[Exception], ...]
 
 
 class Sync:
-    """Its coroutines block. Nothing else runs on their loop."""
+    """Its `repeat` coroutines block. Nothing else runs on their loop."""
 
     name = "sync"
 
@@ -28,6 +30,12 @@ class Sync:
 
     def channel(self, address: str, options: Any = ()) -> Any:
         return self._cleanup.enter_context(grpc.insecure_channel(address, [_OWN_CONNECTION, *options]))
+
+    def start(self, call: Call, request: bytes, timeout: float) -> Awaitable[Any]:
+        """One of many calls at once. It blocks a thread of its own."""
+        return asyncio.get_running_loop().run_in_executor(
+            self._threads, partial(call, request, timeout=timeout)
+        )
 
     async def repeat(self, call: Call, times: int, tolerated: Errors = ()) -> int:
         """Returns the number of calls that failed."""
@@ -57,6 +65,9 @@ class Aio:
         channel = grpc.aio.insecure_channel(address, [_OWN_CONNECTION, *options], interceptors=interceptors)
         self._cleanup.push_async_callback(channel.close)
         return channel
+
+    def start(self, call: Call, request: bytes, timeout: float) -> Awaitable[Any]:
+        return call(request, timeout=timeout)
 
     async def repeat(self, call: Call, times: int, tolerated: Errors = ()) -> int:
         failures = 0

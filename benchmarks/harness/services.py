@@ -1,8 +1,10 @@
 """The servers of the experiments. Each answers every method name in the same way."""
 
 import asyncio
+import threading
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -10,14 +12,14 @@ from functools import partial
 from typing import Any
 
 import grpc
+from grpc_health.v1 import health, health_pb2_grpc
 
 from resilience_grpc import Resilience
 
-from ..peers.peer import Link, Peer
+from ..peers.peer import Link, Peer, stub_method
 from .processes import METHOD, bind
 from .runtimes import RUNTIMES
 
-_WORKERS = 16
 _UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 
 Behaviour = Callable[[bytes, Any], Any]
@@ -42,6 +44,7 @@ class Service:
     runtime: str = "aio"
     policy: str | None = None
     is_wrapped: bool = False  # By an interceptor that does nothing else.
+    workers: int = 16
 
     async def start(self, cleanup: AsyncExitStack) -> str:
         resilience = Resilience.from_yaml(self.policy) if self.policy else None
@@ -49,13 +52,13 @@ class Service:
         if self.runtime == "aio":
             ours = [resilience.aio_server_interceptor()] if resilience else []
             server = grpc.aio.server(interceptors=[_AioWrapper()] if self.is_wrapped else ours)
-            address = _serve(server, awaiting)
+            address = self._serve(server, awaiting)
             await server.start()
         else:
-            pool = resilience.executor(_WORKERS) if resilience else ThreadPoolExecutor(_WORKERS)
+            pool = resilience.executor(self.workers) if resilience else ThreadPoolExecutor(self.workers)
             ours = [resilience.server_interceptor()] if resilience else []
             server = grpc.server(pool, interceptors=[_SyncWrapper()] if self.is_wrapped else ours)
-            address = _serve(server, blocking)
+            address = self._serve(server, blocking)
             server.start()
         cleanup.callback(server.stop, None)  # Also keeps the server from being collected.
         return address
@@ -65,6 +68,9 @@ class Service:
             return request
 
         return lambda request, context: request, echo
+
+    def _serve(self, server: Any, behaviour: Behaviour) -> str:
+        return _serve(server, grpc.unary_unary_rpc_method_handler(behaviour))
 
 
 class _SyncWrapper(grpc.ServerInterceptor):
@@ -84,13 +90,96 @@ class _AioWrapper(grpc.aio.ServerInterceptor):
 
 
 class Slow(Service):
-    """Takes the number of seconds that the request asks for. For aio only."""
+    """Takes the number of seconds that the request asks for."""
 
     def _behaviours(self, resilience: Resilience | None, cleanup: AsyncExitStack) -> tuple[Behaviour, ...]:
         async def wait(request: bytes, context: Any) -> bytes:
             return await asyncio.sleep(float(request), request)
 
-        return wait, wait
+        def sleep(request: bytes, context: Any) -> bytes:
+            time.sleep(float(request))
+            return request
+
+        return sleep, wait
+
+
+class SlowWithHealth(Slow):
+    def _serve(self, server: Any, behaviour: Behaviour) -> str:
+        servicer = health.aio.HealthServicer() if self.runtime == "aio" else health.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
+        return super()._serve(server, behaviour)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generating(Service):
+    """Streams `messages`, each after a `pause`, and holds one of its `slots` meanwhile."""
+
+    slots: int
+    messages: int
+    pause: float
+
+    def _behaviours(self, resilience: Resilience | None, cleanup: AsyncExitStack) -> tuple[Behaviour, ...]:
+        slots, aio_slots = threading.Semaphore(self.slots), asyncio.Semaphore(self.slots)
+
+        def generate(request: bytes, context: Any) -> Iterator[bytes]:
+            with slots:
+                for _ in range(self.messages):
+                    time.sleep(self.pause)
+                    yield request
+
+        async def generate_async(request: bytes, context: Any) -> AsyncIterator[bytes]:
+            async with aio_slots:
+                for _ in range(self.messages):
+                    yield await asyncio.sleep(self.pause, request)
+
+        return generate, generate_async
+
+    def _serve(self, server: Any, behaviour: Behaviour) -> str:
+        return _serve(server, grpc.unary_stream_rpc_method_handler(behaviour))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FanOut(Service):
+    """Needs several calls to `downstream` for each request, and fails if any of them does."""
+
+    downstream: str
+    calls: int
+    at_once: bool
+
+    def _behaviours(self, resilience: Resilience | None, cleanup: AsyncExitStack) -> tuple[Behaviour, ...]:
+        channel = RUNTIMES[self.runtime](cleanup).channel(self.downstream)
+        call = stub_method(resilience.intercept_channel(channel) if resilience else channel)
+
+        def fan_out(request: bytes, context: Any) -> bytes:
+            try:
+                if self.at_once:
+                    futures = [
+                        call.future(request, timeout=context.time_remaining()) for _ in range(self.calls)
+                    ]
+                    for future in futures:
+                        future.result()
+                else:
+                    for _ in range(self.calls):
+                        call(request, timeout=context.time_remaining())
+            except grpc.RpcError as error:
+                context.abort(error.code(), "a call failed")
+            return request
+
+        async def fan_out_async(request: bytes, context: Any) -> bytes:
+            async def one() -> None:
+                await call(request, timeout=context.time_remaining())
+
+            try:
+                if self.at_once:
+                    await asyncio.gather(*(one() for _ in range(self.calls)))
+                else:
+                    for _ in range(self.calls):
+                        await one()
+            except grpc.RpcError as error:
+                await context.abort(error.code(), "a call failed")
+            return request
+
+        return fan_out, fan_out_async
 
 
 class Failing(Service):
@@ -137,9 +226,8 @@ class Relay(Service):
         return relay, relay_async
 
 
-def _serve(server: Any, behaviour: Behaviour) -> str:
+def _serve(server: Any, handler: Any) -> str:
     """Adds the handler both ways, as generated code does, and returns the address."""
-    handler = grpc.unary_unary_rpc_method_handler(behaviour)
     _, service, method = METHOD.split("/")
     server.add_generic_rpc_handlers([_AnyMethod(handler)])
     server.add_registered_method_handlers(service, {method: handler})
@@ -151,4 +239,4 @@ class _AnyMethod(grpc.GenericRpcHandler):
         self._handler = handler
 
     def service(self, handler_call_details: Any) -> Any:
-        return self._handler
+        return None if handler_call_details.method.startswith("/grpc.health.") else self._handler

@@ -27,3 +27,12 @@ def print_targets(targets: list[Target]) -> None:
     for each in targets:
         limit = f"at {'least' if each.is_floor else 'most'} {each.limit:{each.spec}}"
         row(each.subject, format(each.figure, each.spec), limit, each.verdict)
+
+
+def at_least(figure: float, limit: float, spec: str = ".1%") -> str:
+    """For a table's cell."""
+    return f"{figure:{spec}} (at least {limit:{spec}}: {Target('', figure, spec, limit, True).verdict})"
+
+
+def at_most(figure: float, limit: float, spec: str = ".1%") -> str:
+    return f"{figure:{spec}} (at most {limit:{spec}}: {Target('', figure, spec, limit).verdict})"
