@@ -64,11 +64,12 @@ def test_a_seed_repeats_a_run_and_another_does_not(load, threads):
     assert first["policies"] != other["policies"]
 
 
+@pytest.mark.parametrize("network", ["", "network_delay: 3ms"])
 @pytest.mark.parametrize("threads", ["", "threads: 10,"])
-def test_every_permit_is_back_and_every_handler_has_ended(load, threads, monkeypatch):
+def test_every_permit_is_back_and_every_handler_has_ended(load, threads, network, monkeypatch):
     worlds = []
     monkeypatch.setattr(world.World, "decisions", lambda self: worlds.append(self))
-    compare(load(EVERYTHING % threads, EVERY_MECHANISM), seed=1)
+    compare(load(EVERYTHING % threads + network, EVERY_MECHANISM), seed=1)
     for each in worlds:
         each.clock.run()
         assert each.handlers == 0
@@ -105,6 +106,41 @@ def test_latency_has_the_p99_that_was_written(run):
 def test_calls_are_made_in_turn_or_at_once(run, parallel, seconds):
     text = pair().replace("calls: [", f"parallel: {parallel}, calls: [B/Get, B/Get, ")
     assert run(text).served(range(10)).p99 == approx(seconds)
+
+
+def test_each_hop_crosses_the_network_twice(both):
+    for each in both(pair(duration="1s") + "network_delay: 2ms").runs.values():
+        assert each.served(each.whole).p99 == approx(0.018)
+
+
+@pytest.mark.parametrize(("timeout", "share"), [("49ms", 0), ("51ms", 1)])
+def test_an_answer_that_is_still_on_its_way_at_the_deadline_is_lost(both, timeout, share):
+    scenario = single(traffic=f"per_second: 100, timeout: {timeout}", duration="1s") + "network_delay: 20ms"
+    assert [each.served(each.whole).share for each in both(scenario).runs.values()] == [share, share]
+
+
+def test_a_server_works_on_until_it_hears_that_its_caller_has_gone(both):
+    scenario = pair(traffic="per_second: 100, timeout: 10ms, duration: 1s", duration="2s")
+    plain = both(scenario + "network_delay: 20ms").plain
+    assert plain.served(plain.whole).served == 0
+    assert plain.load(plain.whole, "B").amplification == 1
+
+
+@pytest.mark.parametrize("parallel", ["true", "false"])
+def test_whole_requests_are_shed_and_mostly_before_they_are_sent(run, parallel):
+    text = pair(back="slots: 3", latency="15ms", traffic="per_second: 150", duration="12s")
+    text = text.replace("calls: [", f"parallel: {parallel}, calls: [B/Get, B/Get, B/Get, ")
+    result = run(text + "network_delay: 0.5ms", every_call("timeout: 1s") + "\nserver: {load_shedding: {}}")
+    assert result.served(range(4, 12)).goodput >= 0.85 * 50
+    at_the_server = result.decisions["B", "B/Get", "rejected", "overload"]
+    assert 0 < at_the_server < decided(result, "rejected", "overload") / 2
+
+
+@pytest.mark.parametrize("threads", ["", "threads: 1000"])
+def test_the_adaptive_limit_leaves_a_slower_service_alone_while_nobody_is_hurt(run, threads):
+    scenario = single(threads, fault="start: 3s, latency: 200ms")
+    result = run(scenario, every_call("timeout: 2s") + "\nserver: {load_shedding: {}}")
+    assert result.served(result.whole).share == 1
 
 
 @pytest.mark.parametrize("fallback", ["{handler: spare}", "{response: {}}"])

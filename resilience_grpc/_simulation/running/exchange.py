@@ -1,6 +1,7 @@
-"""One attempt on the wire. It takes no time to travel."""
+"""One attempt on the wire. Its request, its answer and its cancellation each have to cross the network."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from grpc import StatusCode
@@ -15,60 +16,71 @@ FULL, DEGRADED = b"", b"degraded"
 
 
 class Exchange:
-    """Ends once: with the server's answer, its timeout, or the caller's cancellation."""
+    """Ends once for its caller: with the server's answer, its timeout, or the caller's cancellation."""
 
     __slots__ = (
+        "_network",
         "_on_answer",
         "_timer",
         "code",
-        "deadline",
+        "is_caller_gone",
         "metadata",
         "method",
         "on_caller_gone",
         "request",
         "response",
+        "timeout",
         "trailers",
     )
 
-    def __init__(self, method: str, request: int, metadata: Metadata | None = None) -> None:
-        self.method, self.request, self.metadata = method, request, metadata
-        self.deadline: float | None = None
+    def __init__(
+        self, method: str, request: int, network: "Network", metadata: Metadata | None = None
+    ) -> None:
+        self.method, self.request, self._network, self.metadata = method, request, network, metadata
+        self.timeout: float | None = None
         self.code: StatusCode | None = None
         self.trailers: Metadata | None = None
         self.response = FULL
+        self.is_caller_gone = False  # As far as the server knows.
         self.on_caller_gone: Callable[[], object] | None = None
         self._on_answer: Callable[[Exchange], object] | None = None
         self._timer: Timer | None = None
 
-    def expect(
-        self, on_answer: Callable[["Exchange"], object], timeout: float | None, clock: VirtualClock
-    ) -> None:
-        self._on_answer = on_answer
+    def expect(self, on_answer: Callable[["Exchange"], object], timeout: float | None) -> None:
+        self._on_answer, self.timeout = on_answer, timeout
         if timeout is not None:
-            self.deadline = clock.time + timeout
-            self._timer = clock.call_later(timeout, self._expire)
+            self._timer = self._network.clock.call_later(timeout, partial(self._give_up, DEADLINE_EXCEEDED))
 
     def answer(self, code: StatusCode, trailers: Metadata | None = None, response: bytes = FULL) -> None:
+        self.on_caller_gone = None
         if self.code is None:
-            self.trailers, self.response, self.on_caller_gone = trailers, response, None
-            self._end(code)
+            self._network.carry(partial(self.end, code, trailers, response))
 
     def cancel(self) -> None:
+        self._on_answer = None
+        self._give_up(StatusCode.CANCELLED)
+
+    def end(self, code: StatusCode, trailers: Metadata | None = None, response: bytes = FULL) -> None:
+        """At the caller's end, with nothing left to travel."""
         if self.code is None:
-            self._on_answer = None
-            self._end(StatusCode.CANCELLED)
+            self.code, self.trailers, self.response = code, trailers, response
+            self._tell_caller()
 
-    def _expire(self) -> None:
-        self._end(DEADLINE_EXCEEDED)
+    def _give_up(self, code: StatusCode) -> None:
+        if self.code is None:
+            self.code = code
+            self._network.carry(self._tell_server)
+            self._tell_caller()
 
-    def _end(self, code: StatusCode) -> None:
-        self.code = code
-        if self._timer is not None:
-            self._timer.cancel()
-        on_caller_gone, on_answer = self.on_caller_gone, self._on_answer
-        self.on_caller_gone = self._on_answer = None
+    def _tell_server(self) -> None:
+        on_caller_gone, self.on_caller_gone, self.is_caller_gone = self.on_caller_gone, None, True
         if on_caller_gone is not None:
             on_caller_gone()
+
+    def _tell_caller(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        on_answer, self._on_answer = self._on_answer, None
         if on_answer is not None:
             on_answer(self)
 
@@ -77,6 +89,8 @@ class Network(Protocol):
     clock: VirtualClock
 
     def deliver(self, exchange: Exchange) -> None: ...
+
+    def carry(self, arrive: Callable[[], object]) -> None: ...
 
 
 class Pending(Protocol):

@@ -46,6 +46,7 @@ class Handler:
         "_calls_ended",
         "_calls_made",
         "_code",
+        "_deadline",
         "_exchange",
         "_has_thread",
         "_inbound",
@@ -60,6 +61,8 @@ class Handler:
 
     def __init__(self, exchange: Exchange, method: Method, replica: Replica, world: Surroundings) -> None:
         self._exchange, self._method, self._replica, self._world = exchange, method, replica, world
+        # Only the timeout travels, so the server's deadline is later than its caller's.
+        self._deadline = None if exchange.timeout is None else world.clock.time + exchange.timeout
         self._inbound: ServerCall | None = None
         self._ticket: Ticket | None = None
         self._pending: tuple[Pending, ...] = ()
@@ -69,12 +72,12 @@ class Handler:
 
     def arrive(self) -> None:
         world, exchange = self._world, self._exchange
-        world.handlers += 1
         exchange.on_caller_gone = self._caller_gone
         if world.has_library:
             plan, now = self._replica.process.serving(exchange.method), world.clock.time
             self._inbound = ServerCall(plan, exchange.metadata, now)
             self._inbound.admission.screen(now)
+            self._inbound.admission.learn_deadline(exchange.timeout, now)
             self._admit(None)
         else:
             self._queue()
@@ -106,12 +109,12 @@ class Handler:
 
     def _start(self) -> bool:
         inbound, exchange, now = self._inbound, self._exchange, self._world.clock.time
-        if exchange.code is not None:
+        if exchange.is_caller_gone:
             self._leave()
             if inbound is not None:
                 inbound.abandon(now)
             return False
-        time_remaining = None if exchange.deadline is None else exchange.deadline - now
+        time_remaining = None if self._deadline is None else self._deadline - now
         if inbound is not None and not inbound.start(time_remaining, now):
             self._refuse(inbound)
             return False

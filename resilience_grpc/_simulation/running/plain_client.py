@@ -32,8 +32,8 @@ class PlainCall:
         clock = self._network.clock
         self._attempts += 1
         timeout = min(self._deadline - clock.time, self._plan.attempt_timeout)
-        self._step = exchange = Exchange(self._plan.method, self._request)
-        exchange.expect(self._answered, None if timeout == math.inf else timeout, clock)
+        self._step = exchange = Exchange(self._plan.method, self._request, self._network)
+        exchange.expect(self._answered, None if timeout == math.inf else timeout)
         self._network.deliver(exchange)
 
     def _answered(self, exchange: Exchange) -> None:

@@ -10,7 +10,6 @@ from ..._core.classify import Reply
 from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.client.driver import Driver
-from ..._core.plans.plans import ClientPlan
 from ..._core.refusals import Refusal
 from ..._core.unary.key import Invocation
 from ..._core.unary.pipeline import UnaryPipeline
@@ -20,10 +19,8 @@ from ..._core.wire import with_header
 from .exchange import DEGRADED, OK, Exchange, Network, OnEnd, Pending
 
 
-def call_with_policy(
-    plan: ClientPlan, request: int, timeout: float | None, network: Network, on_end: OnEnd
-) -> Pending:
-    call = ClientCall(plan, timeout, network.clock.time)
+def call_with_policy(call: ClientCall, request: int, network: Network, on_end: OnEnd) -> Pending:
+    plan = call.plan
     if not plan.is_indirect:
         driver = _Driver(call, request, network)
         driver.on_finished = lambda finished: on_end(*_result_in(finished)[:2])
@@ -47,10 +44,12 @@ class _Driver(Driver[Exchange]):
         self._request, self._network = request, network
 
     def _send(self, attempt: Attempt) -> Exchange:
-        return Exchange(self.call.plan.method, self._request, with_header(None, attempt.header))
+        return Exchange(
+            self.call.plan.method, self._request, self._network, with_header(None, attempt.header)
+        )
 
     def _watch(self, attempt: Attempt) -> None:
-        attempt.handle.expect(partial(self._answered, attempt), attempt.timeout, self._network.clock)
+        attempt.handle.expect(partial(self._answered, attempt), attempt.timeout)
         self._network.deliver(attempt.handle)
 
     def _answered(self, attempt: Attempt, exchange: Exchange) -> None:
@@ -63,7 +62,7 @@ class _Driver(Driver[Exchange]):
     def _stand_in(self, cause: Refusal | BaseException | None) -> Exchange:
         if isinstance(cause, BaseException):
             raise cause
-        exchange = Exchange(self.call.plan.method, self._request)
+        exchange = Exchange(self.call.plan.method, self._request, self._network)
         exchange.code = StatusCode.CANCELLED if cause is None else cause.code
         return exchange
 

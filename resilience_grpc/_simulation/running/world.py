@@ -1,11 +1,14 @@
 """Every service of a scenario, the network between them, and the faults that befall them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import partial
 from random import Random
 
+from ..._core.client.call import ClientCall
 from ..._mechanisms.health import Health
+from ..._mechanisms.overload.admit_hints import AdmitHints
 from ..._policy.loader import Policy
 from ..clock import VirtualClock
 from ..process import Process
@@ -22,11 +25,13 @@ class World:
     def __init__(self, scenario: Scenario, has_library: bool, seed: int) -> None:
         self.clock = VirtualClock()
         self.has_library = has_library
-        self.handlers = 0
+        self.handlers = 0  # Counted from when their requests are sent.
         self._scenario, self._seed = scenario, seed
         self._calls = self._attempts = 0
         self._processes: list[Process] = []
         self._probed: set[Health] = set()
+        # A process has one channel to each service.
+        self._hints: defaultdict[tuple[Process, str], AdmitHints] = defaultdict(AdmitHints)
         self._library_chance = self.chance("library")
         self.clusters = {
             name: Cluster(service, self.chance(name), partial(self.new_process, name, service.policy))
@@ -53,10 +58,13 @@ class World:
         plan = caller.calling(method)
         if not self.has_library:
             return PlainCall(plan, request, timeout, self, on_end)
+        service = self._scenario.methods[method].service
         if plan.health is not None and plan.health not in self._probed:
             self._probed.add(plan.health)
-            self._probe(plan.health, self.clusters[self._scenario.methods[method].service])
-        return call_with_policy(plan, request, timeout, self, on_end)
+            self._probe(plan.health, self.clusters[service])
+        call = ClientCall(plan, timeout, self.clock.time)
+        call.hints = self._hints[caller, service]
+        return call_with_policy(call, request, self, on_end)
 
     def deliver(self, exchange: Exchange) -> None:
         self._count_attempt()
@@ -66,9 +74,16 @@ class World:
         cluster = self.clusters[method.service]
         cluster.attempts += 1
         if (replica := cluster.pick()) is None:
-            exchange.answer(UNAVAILABLE)
+            exchange.end(UNAVAILABLE)
         else:
-            Handler(exchange, method, replica, self).arrive()
+            self.handlers += 1
+            self.carry(lambda: Handler(exchange, method, replica, self).arrive())
+
+    def carry(self, arrive: Callable[[], object]) -> None:
+        if delay := self._scenario.network_delay:
+            self.clock.call_later(delay, arrive)
+        else:
+            arrive()
 
     def decisions(self) -> Counter[tuple[str, str, str, str]]:
         """What the policies have done so far, by process, method, event and reason."""

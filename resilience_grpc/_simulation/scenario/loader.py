@@ -57,7 +57,8 @@ class _Loader:
             raise PolicyError(mistakes)
         doubts = self._policies.near_misses(services, methods)
         warnings = tuple(self._problems.at(place, message) for place, message in doubts)
-        return Scenario(self._name, self._file.duration, services, methods, traffic, faults, warnings)
+        duration, delay = self._file.duration, self._file.network_delay
+        return Scenario(self._name, duration, services, methods, traffic, faults, warnings, delay)
 
     def _service(self, name: str) -> Service:
         entry, written = self._file.services[name], self._written_services[name]

@@ -118,6 +118,7 @@ class Scenario:
     traffic: tuple[Traffic, ...]
     faults: tuple[Fault, ...]
     warnings: tuple[Problem, ...]
+    network_delay: float  # One way.
 
     @property
     def targets(self) -> dict[str, str]:

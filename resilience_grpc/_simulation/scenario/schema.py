@@ -96,6 +96,7 @@ class ScenarioFile(Section):
     policy: Text = ""
     overlays: Files = ()
     duration: Annotated[int, PlainValidator(_run_length)] = 60
+    network_delay: DurationOrZero = 0.0
     services: dict[str, ServiceEntry] = Field(default_factory=dict)
     traffic: Entries = None
     faults: Entries = None
