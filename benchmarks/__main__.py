@@ -20,6 +20,7 @@ SIDE_BY_SIDE = (
     "server",
     "hop",
     "throughput",
+    "replica_cost",
     "methods",
     "state",
     "imports",
@@ -27,8 +28,8 @@ SIDE_BY_SIDE = (
 )
 _RUN_ONCE = ("state", "imports")  # They measure what the two runtimes share.
 # These also run as `python -m benchmarks.experiments.<name>`, and have no quick form.
-STANDALONE = ("hedging", "stream_memory", "policy_size", "overload", "simulator")
-_IN_PARTS = ("overload",)
+STANDALONE = ("hedging", "stream_memory", "policy_size", "overload", "replicas", "simulator")
+_IN_PARTS = ("overload", "replicas")
 _MODULES = {name: f"benchmarks.experiments.{name}" for name in (*SIDE_BY_SIDE, *STANDALONE)}
 
 

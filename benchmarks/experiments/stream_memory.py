@@ -4,23 +4,18 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import grpc
 
 from resilience_grpc import Resilience
 
-from ..harness.processes import METHOD, listen, server_process
+from ..harness.processes import METHOD, listen, resident_megabytes, server_process
 from ..harness.report import header, row
 
 MESSAGES = 100_000
 CHECKPOINTS = (10_000, 50_000, MESSAGES)
 POLICY = "{version: 1, client: {defaults: {retry: {}, circuit_breaker: {}, concurrency: {limit: 1}}}}"
-
-
-def resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def reply(number: int) -> bytes:

@@ -68,10 +68,15 @@ async def offer(
     phases: Sequence[Phase],
     on_phase: Callable[[int], object] = lambda number: None,
     critical_share: float = 0.0,
+    seed: int = 1,
+    until: Callable[[], bool] = lambda: False,
 ) -> list[Results]:
-    """Calls `on_phase` with the number of each phase as it begins, and returns once every call has ended."""
+    """Calls `on_phase` with the number of each phase as it begins, and returns once every call has ended.
+
+    `until` can cut the load short, and the rates in the results then mean nothing.
+    """
     outcomes: list[Outcome] = []
-    completed, chance, starts = [0] * len(phases), random.Random(1), []
+    completed, chance, starts = [0] * len(phases), random.Random(seed), []
 
     async def call(phase: int) -> None:
         is_critical = chance.random() < critical_share
@@ -94,12 +99,12 @@ async def offer(
                 ends = due + phase.seconds
                 for _ in range(phase.burst):
                     calls.create_task(call(number))
-                while phase.rate and (due := due + chance.expovariate(phase.rate)) < ends:
+                while phase.rate and not until() and (due := due + chance.expovariate(phase.rate)) < ends:
                     if (wait := due - time.perf_counter()) > 0:
                         await asyncio.sleep(wait)
                     if wait > -_MOST_BEHIND:
                         calls.create_task(call(number))
-                if phase.rate or number < len(phases) - 1:
+                if (phase.rate or number < len(phases) - 1) and not until():
                     await asyncio.sleep(max(0.0, ends - time.perf_counter()))
     finally:
         gc.unfreeze()

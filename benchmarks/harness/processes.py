@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -13,6 +14,11 @@ METHOD = "/bench.Service/Work"
 _STARTUP_SECONDS = 60
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+
+def resident_megabytes() -> float:
+    """Linux only."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def bind(server: Any) -> str:

@@ -12,8 +12,6 @@ from .bench import Bench, Options
 
 _T = TypeVar("_T")
 
-Measure = Callable[[Bench], Awaitable[None]]
-
 
 def run_here(measure: Callable[[Bench], Awaitable[_T]], options: Options, runtime: str) -> _T:
     async def main() -> _T:
@@ -29,9 +27,11 @@ def _keep_to_one_core() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def run_apart(measure: Measure, options: Options, runtime: str, on_one_core: bool) -> None:
+def run_apart(
+    measure: Callable[[Bench], Awaitable[_T]], options: Options, runtime: str, on_one_core: bool
+) -> _T:
     """In a fresh process, where no thread or garbage of an earlier experiment can add to the figures."""
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), _keep_to_one_core if on_one_core else None
     ) as pool:
-        pool.submit(run_here, measure, options, runtime).result()
+        return pool.submit(run_here, measure, options, runtime).result()

@@ -9,6 +9,8 @@ from typing import Any
 
 import grpc
 
+from resilience_grpc import Resilience
+
 from ..peers.peer import DEADLINE, Call
 
 REQUEST = b""
@@ -30,6 +32,9 @@ class Sync:
 
     def channel(self, address: str, options: Any = ()) -> Any:
         return self._cleanup.enter_context(grpc.insecure_channel(address, [_OWN_CONNECTION, *options]))
+
+    def balanced_channel(self, resilience: Resilience, addresses: Any, options: Any = ()) -> Any:
+        return self._cleanup.enter_context(resilience.channel(addresses, options=[_OWN_CONNECTION, *options]))
 
     def start(self, call: Call, request: bytes, timeout: float) -> Awaitable[Any]:
         """One of many calls at once. It blocks a thread of its own."""
@@ -63,6 +68,11 @@ class Aio:
 
     def channel(self, address: str, options: Any = (), interceptors: Any = None) -> Any:
         channel = grpc.aio.insecure_channel(address, [_OWN_CONNECTION, *options], interceptors=interceptors)
+        self._cleanup.push_async_callback(channel.close)
+        return channel
+
+    def balanced_channel(self, resilience: Resilience, addresses: Any, options: Any = ()) -> Any:
+        channel = resilience.aio_channel(addresses, options=[_OWN_CONNECTION, *options])
         self._cleanup.push_async_callback(channel.close)
         return channel
 

@@ -103,11 +103,25 @@ class Slow(Service):
         return sleep, wait
 
 
-class SlowWithHealth(Slow):
+class WithHealth(Service):
     def _serve(self, server: Any, behaviour: Behaviour) -> str:
         servicer = health.aio.HealthServicer() if self.runtime == "aio" else health.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
         return super()._serve(server, behaviour)
+
+
+class SlowWithHealth(Slow, WithHealth):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManyPorts(WithHealth):
+    """Stands in for a large fleet. Its address is a list, joined by commas."""
+
+    ports: int
+
+    def _serve(self, server: Any, behaviour: Behaviour) -> str:
+        return ",".join([super()._serve(server, behaviour), *(bind(server) for _ in range(self.ports - 1))])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ _SHEDDING = {"load_shedding": {"limit": "adaptive"}}
 _DISCARD = logging.NullHandler()
 
 
-def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING) -> str:
+def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING, **client: Any) -> str:
     backoff = {"initial": f"{peer.BACKOFF}s", "max": f"{peer.MAX_BACKOFF}s"}
     budget = {
         "ratio": peer.BUDGET_RATIO,
@@ -29,7 +29,7 @@ def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING) -> str:
         "circuit_breaker": breaker if guarded else "off",
         "concurrency": {"limit": peer.LIMIT},
     }
-    return json.dumps({"version": 1, "client": {"defaults": defaults}, "server": server})
+    return json.dumps({"version": 1, "client": {"defaults": defaults, **client}, "server": server})
 
 
 def _connect(link: Link, **providers: Any) -> Call:

@@ -1,0 +1,7 @@
+"""Replicas that break, recover, restart and move, beside grpcio's balancers and Envoy."""
+
+from .churn import churn
+from .faults import bad_replica, mended
+from .restarts import restarts
+
+PARTS = (bad_replica, mended, restarts, churn)
