@@ -4,8 +4,9 @@ Servers that are compared share one, because two processes running the same code
 """
 
 import asyncio
+import inspect
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
@@ -22,9 +23,13 @@ class Host:
 
     def start(self, service: Service) -> str:
         """Returns its address."""
-        return self._ask(service)
+        return self.perform(service.start)
 
     def run(self, function: Callable[[], _T]) -> _T:
+        return self._ask(function)
+
+    def perform(self, function: Callable[[AsyncExitStack], Awaitable[_T]]) -> _T:
+        """On the host's loop. What it opens lasts as long as the host."""
         return self._ask(function)
 
     def cpu_seconds(self) -> float:
@@ -37,16 +42,16 @@ class Host:
 
 @contextmanager
 def host_process() -> Iterator[Host]:
-    with server_process(_main) as (_, pipe):
+    with server_process(obey_parent) as (_, pipe):
         yield Host(pipe)
 
 
-def _main(parent: Connection) -> None:
+def obey_parent(parent: Connection) -> None:
     async def obey() -> None:
         cleanup = AsyncExitStack()  # Never unwound: the parent kills this process.
         parent.send("ready")
         while True:
             order = await asyncio.to_thread(parent.recv)
-            parent.send(await order.start(cleanup) if isinstance(order, Service) else order())
+            parent.send(await order(cleanup) if inspect.iscoroutinefunction(order) else order())
 
     asyncio.run(obey())

@@ -16,7 +16,7 @@ from .targets import Target, print_targets
 _PLAIN, _WITH_HEADER = "resilience_grpc, called with no header", "resilience_grpc, called with the header"
 
 
-def _with_header(call: Call) -> Call:
+def with_header(call: Call) -> Call:
     """Sends what a service above would. The time that it states varies, as it does there."""
     values = (f"attempt=1,timeout_ms={int(DEADLINE * 1000) - spent}" for spent in range(100))
     headers = cycle([(("x-resilience", value),) for value in values])
@@ -39,7 +39,7 @@ async def compare_servers(bench: Bench, bare: Service, ours: Service, limit: flo
         CONTROL.label: start(bare),
         "An interceptor that only wraps the handler": start(replace(bare, is_wrapped=True)),
         _PLAIN: start(ours),
-        _WITH_HEADER: _with_header(start(ours)),
+        _WITH_HEADER: with_header(start(ours)),
     }
     batches = {label: Batch(call, cpu_clock=host.cpu_seconds) for label, call in calls.items()}
     cpu = {label: timing.cpu for label, timing in (await bench.time(batches)).items()}

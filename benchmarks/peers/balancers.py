@@ -19,8 +19,8 @@ from .peer import BACKOFF, MAX_BACKOFF, stub_method
 ATTEMPTS, ATTEMPT_TIMEOUT, TIMEOUT = 3, 0.8, 2.5
 # This library's defaults.
 EJECT_AFTER, EJECT_FOR, EJECT_AT_MOST_FOR, EJECT_PERCENT = 5, 5, 80, 50
-# For grpcio's outlier detection and Envoy's. docs/benchmarks.md says how they were chosen.
-SWEEP, SWEEP_CALLS, FAILURE_PERCENT, DEVIATIONS = 0.25, 3, 85, 1.9
+# One replica of five is at most 2 standard deviations from their mean. Both peers take it in thousandths.
+_DEVIATIONS = 1900
 
 _RETRIED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 # A replica that restarts is back in less than the second that grpcio waits by default.
@@ -86,27 +86,30 @@ def _grpcio(label: str, balancing: dict[str, Any]) -> Balancer:
     return Balancer(label, dial)
 
 
-def outlier_detection(sweep: float = SWEEP, calls: int = SWEEP_CALLS) -> Balancer:
-    enough = {"minimumHosts": 2, "requestVolume": calls, "enforcementPercentage": 100}
+def _outlier_detection() -> Balancer:
+    enough = {"minimumHosts": 2, "requestVolume": 1, "enforcementPercentage": 100}
     settings = {
-        "interval": f"{sweep}s",
+        "interval": "0.1s",
         "baseEjectionTime": f"{EJECT_FOR}s",
         "maxEjectionTime": f"{EJECT_AT_MOST_FOR}s",
         "maxEjectionPercent": EJECT_PERCENT,
-        "successRateEjection": {"stdevFactor": round(1000 * DEVIATIONS), **enough},
-        "failurePercentageEjection": {"threshold": FAILURE_PERCENT, **enough},
+        "successRateEjection": {"stdevFactor": _DEVIATIONS, **enough},
+        "failurePercentageEjection": {"threshold": 85, **enough},
         "childPolicy": [IN_TURN],
     }
     return _grpcio("grpcio's outlier detection", {"outlier_detection_experimental": settings})
 
 
-def envoy(sweep: float = SWEEP, calls: int = SWEEP_CALLS, selection: str = "FULL_SCAN") -> Balancer:
-    least_request = typed("load_balancing_policies.least_request.v3.LeastRequest", selection_method=selection)
+def _envoy() -> Balancer:
+    # A full scan would choose a replica that fails quickly again and again, even for a retry.
+    least_request = typed("load_balancing_policies.least_request.v3.LeastRequest", choice_count=5)
     every = "0.1s"
     cluster = {
         "load_balancing_policy": {
             "policies": [{"typed_extension_config": {"name": "least_request", "typed_config": least_request}}]
         },
+        # By default, an ejection can take a second to reach the balancer.
+        "common_lb_config": {"update_merge_window": "0s"},
         "health_checks": [
             {
                 "grpc_health_check": {},
@@ -119,13 +122,13 @@ def envoy(sweep: float = SWEEP, calls: int = SWEEP_CALLS, selection: str = "FULL
         ],
         "outlier_detection": {
             "consecutive_5xx": EJECT_AFTER,
-            "interval": f"{sweep}s",
+            "interval": "0.25s",
             "base_ejection_time": f"{EJECT_FOR}s",
             "max_ejection_time": f"{EJECT_AT_MOST_FOR}s",
             "max_ejection_percent": EJECT_PERCENT,
             "success_rate_minimum_hosts": 2,
-            "success_rate_request_volume": calls,
-            "success_rate_stdev_factor": round(1000 * DEVIATIONS),
+            "success_rate_request_volume": 3,
+            "success_rate_stdev_factor": _DEVIATIONS,
             # A replica can pass its health check and still fail calls.
             "successful_active_health_check_uneject_host": False,
         },
@@ -138,7 +141,7 @@ def envoy(sweep: float = SWEEP, calls: int = SWEEP_CALLS, selection: str = "FULL
             "num_retries": ATTEMPTS - 1,
             "per_try_timeout": f"{ATTEMPT_TIMEOUT}s",
             "retry_host_predicate": [{"name": "previous_hosts", "typed_config": elsewhere}],
-            "host_selection_retry_max_attempts": 5,
+            "host_selection_retry_max_attempts": 30,
         }
         sidecar = cleanup.enter_context(run_envoy(fleet.addresses, TIMEOUT, retries, cluster))
         call = stub_method(runtime.channel(sidecar.address))
@@ -150,4 +153,4 @@ def envoy(sweep: float = SWEEP, calls: int = SWEEP_CALLS, selection: str = "FULL
 IN_TURN: dict[str, Any] = {"round_robin": {}}
 OURS = Balancer("resilience_grpc", _ours)
 ROUND_ROBIN = _grpcio("grpcio's round_robin", IN_TURN)
-OUTLIER_DETECTION, ENVOY = outlier_detection(), envoy()
+OUTLIER_DETECTION, ENVOY = _outlier_detection(), _envoy()
