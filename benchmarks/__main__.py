@@ -20,19 +20,16 @@ SIDE_BY_SIDE = (
     "server",
     "hop",
     "throughput",
-    "instructions",
     "replica_cost",
     "methods",
     "state",
     "imports",
     "amplification",
 )
-_ON_ALL_CORES = ("throughput", "instructions")
 _RUN_ONCE = ("state", "imports")  # They measure what the two runtimes share.
 # These also run as `python -m benchmarks.experiments.<name>`, and have no quick form.
-STANDALONE = ("hedging", "stream_memory", "policy_size", "overload", "replicas", "simulator")
-_QUICK = tuple(name for name in SIDE_BY_SIDE if name != "instructions")  # Valgrind is slow even to start.
-_IN_PARTS = ("overload", "replicas")
+_IN_PARTS = ("instructions", "overload", "replicas")
+STANDALONE = (*_IN_PARTS, "hedging", "stream_memory", "policy_size", "simulator")
 _MODULES = {name: f"benchmarks.experiments.{name}" for name in (*SIDE_BY_SIDE, *STANDALONE)}
 
 
@@ -86,11 +83,11 @@ def main(argv: list[str] | None = None) -> None:
     options = Options(arguments.seconds, arguments.quick, arguments.variants)
     runtimes = [arguments.runtime] if arguments.runtime else list(RUNTIMES)
     _describe_run(options)
-    for name in arguments.experiments or (_QUICK if options.quick else _MODULES):
+    for name in arguments.experiments or (SIDE_BY_SIDE if options.quick else _MODULES):
         module = import_module(_MODULES[name])
         if name in SIDE_BY_SIDE:
             for runtime in ["aio"] if name in _RUN_ONCE else runtimes:
-                run_apart(module.measure, options, runtime, on_one_core=name not in _ON_ALL_CORES)
+                run_apart(module.measure, options, runtime, on_one_core=name != "throughput")
         elif name in _IN_PARTS:
             run_parts(name, module.PARTS, ["--runtime", arguments.runtime] if arguments.runtime else [])
         else:
