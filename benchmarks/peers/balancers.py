@@ -57,7 +57,7 @@ def grpcio_channel(runtime: Sync | Aio, addresses: Sequence[str], balancing: dic
 def _ours(runtime: Sync | Aio, fleet: Fleet, cleanup: AsyncExitStack) -> Request:
     retry = {
         "max_attempts": ATTEMPTS,
-        "attempt_timeout": f"{ATTEMPT_TIMEOUT}s",
+        "attempt_timeout": f"{ATTEMPT_TIMEOUT}s" if fleet.is_idempotent else "off",
         "backoff": {"initial": f"{BACKOFF}s", "max": f"{MAX_BACKOFF}s"},
     }
     defaults = {"idempotent": fleet.is_idempotent, "retry": retry, "circuit_breaker": {}}
@@ -79,7 +79,7 @@ def _grpcio(label: str, balancing: dict[str, Any]) -> Balancer:
                     if error.code() not in _RETRIED:
                         raise
                 await asyncio.sleep(random.uniform(0, min(MAX_BACKOFF, BACKOFF * 2**attempt)))
-            return await runtime.start(call, b"", ATTEMPT_TIMEOUT)
+            return await runtime.start(call, b"", ATTEMPT_TIMEOUT if fleet.is_idempotent else TIMEOUT)
 
         return request
 
@@ -139,7 +139,7 @@ def _envoy() -> Balancer:
         retries = {
             "retry_on": "connect-failure,refused-stream" + ",unavailable,reset" * fleet.is_idempotent,
             "num_retries": ATTEMPTS - 1,
-            "per_try_timeout": f"{ATTEMPT_TIMEOUT}s",
+            "per_try_timeout": f"{ATTEMPT_TIMEOUT if fleet.is_idempotent else TIMEOUT}s",
             "retry_host_predicate": [{"name": "previous_hosts", "typed_config": elsewhere}],
             "host_selection_retry_max_attempts": 30,
         }

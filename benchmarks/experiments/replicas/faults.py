@@ -59,7 +59,7 @@ def _logged_ejections() -> Iterator[list[logging.LogRecord]]:
     records: list[logging.LogRecord] = []
 
     def note(record: logging.LogRecord) -> bool:
-        if "ejected" in record.getMessage():
+        if " ejected for " in record.getMessage():
             records.append(record)
         return True
 

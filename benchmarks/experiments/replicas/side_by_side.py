@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -11,10 +12,12 @@ from ...harness.bench import Bench, Options
 from ...harness.cells import Cell
 from ...harness.open_loop import Phase, Results, offer
 from ...harness.replica import Condition, Replica, arrivals, change
+from ...harness.report import milliseconds, percentile
 from ...harness.runner import run_here
 from ...peers.balancers import ENVOY, OUTLIER_DETECTION, ROUND_ROBIN, Balancer, Fleet
 
 _WARM_UP = 1
+_NAP, _TOLERATED_DELAY = 0.02, 0.015
 
 
 class Stage(NamedTuple):
@@ -46,6 +49,14 @@ def peers(cell: Cell) -> list[Balancer]:
     ]
 
 
+async def _note_delays(delays: list[float]) -> None:
+    await asyncio.sleep(_WARM_UP)
+    while True:
+        due = time.monotonic() + _NAP
+        await asyncio.sleep(_NAP)
+        delays.append(time.monotonic() - due)
+
+
 def run(runtime: str, entrants: Sequence[tuple[Balancer, Story]]) -> list[Record]:
     async def run_all(bench: Bench) -> list[Record]:
         host, counter = bench.host(), itertools.count()
@@ -75,6 +86,14 @@ def run(runtime: str, entrants: Sequence[tuple[Balancer, Story]]) -> list[Record
             times = host.run(partial(arrivals, numbers))
             return Record(results, [[at - starts[0] for at in each] for each in times])
 
-        return await asyncio.gather(*(enter(seed, *each) for seed, each in enumerate(entrants, 1)))
+        entered = asyncio.gather(*(enter(seed, *each) for seed, each in enumerate(entrants, 1)))
+        delays: list[float] = []
+        bench.cleanup.callback(asyncio.create_task(_note_delays(delays)).cancel)
+        records = await entered
+        if (delay := percentile(delays, 0.99)) > _TOLERATED_DELAY:
+            print(
+                f"Too busy to trust the next rows: timers were {milliseconds(delay)} late.", file=sys.stderr
+            )
+        return records
 
     return run_here(run_all, Options(), "aio")

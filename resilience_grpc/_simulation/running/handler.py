@@ -19,7 +19,7 @@ from ..._mechanisms.ticket import Ticket
 from ..clock import VirtualClock
 from ..process import Process
 from ..scenario.model import Call, Method
-from .exchange import DEGRADED, FULL, OK, Exchange, OnEnd, Pending
+from .exchange import DEGRADED, FULL, OK, UNAVAILABLE, Exchange, OnEnd, Pending
 from .pool import Pool
 
 
@@ -39,6 +39,7 @@ class Replica:
     threads: Pool | None
     slots: Pool
     work_for: Callable[[Method], float]
+    fails: Callable[[], bool]  # Draws whether a call is answered with an error, in place of its work.
 
 
 class Handler:
@@ -122,7 +123,11 @@ class Handler:
             self._has_thread = True
             if inbound is not None:
                 inbound.enter_thread()
-        self._replica.slots.request(self, self._work)
+        if self._replica.fails():
+            self._code = UNAVAILABLE
+            self._world.clock.call_soon(self._proceed)
+        else:
+            self._replica.slots.request(self, self._work)
         return True
 
     def _work(self) -> bool:

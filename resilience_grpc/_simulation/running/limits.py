@@ -6,6 +6,8 @@ from ..text import amount
 MAX_CALLS = 2_000_000
 MAX_ATTEMPTS = 10_000_000
 MAX_HANDLERS = 100_000
+# Past these, a channel has no balancer: its replicas, and the connections of all channels together.
+MAX_BALANCED, MAX_CONNECTIONS = 200, 100_000
 
 
 class TooLarge(Exception):

@@ -16,6 +16,7 @@ from ..._core.unary.pipeline import UnaryPipeline
 from ..._core.unary.promise import Promise, Result
 from ..._core.unary.transport import Guard, promise_of
 from ..._core.wire import with_header
+from .channel import Connection
 from .exchange import DEGRADED, OK, Exchange, Network, OnEnd, Pending
 
 
@@ -50,7 +51,10 @@ class _Driver(Driver[Exchange]):
 
     def _watch(self, attempt: Attempt) -> None:
         attempt.handle.expect(partial(self._answered, attempt), attempt.timeout)
-        self._network.deliver(attempt.handle)
+        connection = attempt.lease.connection
+        self._network.deliver(
+            attempt.handle, connection.index if isinstance(connection, Connection) else None
+        )
 
     def _answered(self, attempt: Attempt, exchange: Exchange) -> None:
         assert exchange.code is not None

@@ -1,7 +1,7 @@
 """Every service of a scenario, the network between them, and the faults that befall them."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from random import Random
@@ -13,10 +13,11 @@ from ..._policy.loader import Policy
 from ..clock import VirtualClock
 from ..process import Process
 from ..scenario.model import Scenario
+from .channel import Channel, balancer_over
 from .cluster import Cluster
 from .exchange import UNAVAILABLE, Exchange, OnEnd, Pending
 from .handler import Handler
-from .limits import MAX_ATTEMPTS, MAX_HANDLERS, TooLarge
+from .limits import MAX_ATTEMPTS, MAX_BALANCED, MAX_CONNECTIONS, MAX_HANDLERS, TooLarge
 from .plain_client import PlainCall
 from .policy_client import call_with_policy
 
@@ -27,11 +28,10 @@ class World:
         self.has_library = has_library
         self.handlers = 0  # Counted from when their requests are sent.
         self._scenario, self._seed = scenario, seed
-        self._calls = self._attempts = 0
+        self._calls = self._attempts = self._connections = 0
         self._processes: list[Process] = []
         self._probed: set[Health] = set()
-        # A process has one channel to each service.
-        self._hints: defaultdict[tuple[Process, str], AdmitHints] = defaultdict(AdmitHints)
+        self._channels: dict[tuple[Process, str], Channel] = {}
         self._library_chance = self.chance("library")
         self.clusters = {
             name: Cluster(service, self.chance(name), partial(self.new_process, name, service.policy))
@@ -63,17 +63,17 @@ class World:
             self._probed.add(plan.health)
             self._probe(plan.health, self.clusters[service])
         call = ClientCall(plan, timeout, self.clock.time)
-        call.hints = self._hints[caller, service]
+        call.hints, call.balancer = self._channels.get((caller, service)) or self._open(caller, service)
         return call_with_policy(call, request, self, on_end)
 
-    def deliver(self, exchange: Exchange) -> None:
+    def deliver(self, exchange: Exchange, replica_index: int | None = None) -> None:
         self._count_attempt()
         if self.handlers >= MAX_HANDLERS:
             raise self._too_large(f"{MAX_HANDLERS:,} calls in progress at once", "add timeouts")
         method = self._scenario.methods[exchange.method]
         cluster = self.clusters[method.service]
         cluster.attempts += 1
-        if (replica := cluster.pick()) is None:
+        if (replica := cluster.reach(replica_index)) is None:
             exchange.end(UNAVAILABLE)
         else:
             self.handlers += 1
@@ -91,15 +91,27 @@ class World:
         for process in self._processes:
             for series, totals in process.registry.states.totals.items():
                 for event, count in totals.events.items():
-                    counts[process.name, series.method, *event] += count
+                    if event[0] != "attempt":  # It only names a replica, for a span.
+                        counts[process.name, series.method, *event] += count
         return counts
 
+    def _open(self, caller: Process, service: str) -> Channel:
+        cluster, balancer = self.clusters[service], None
+        count = len(cluster.replicas)
+        if 1 < count <= MAX_BALANCED and self._connections + count <= MAX_CONNECTIONS:
+            self._connections += count
+            balancer = balancer_over(cluster, caller, self.clock.time)
+        channel = self._channels[caller, service] = Channel(AdmitHints(), balancer)
+        return channel
+
     def _apply_faults(self, service: str) -> None:
-        self.clusters[service].change(self._scenario.condition_of(service, self.clock.time))
+        cluster = self.clusters[service]
+        numbers = range(1, len(cluster.replicas) + 1)
+        cluster.change([self._scenario.condition_of(service, self.clock.time, each) for each in numbers])
 
     def _probe(self, health: Health, cluster: Cluster) -> None:
         self._count_attempt()
-        health.record(cluster.pick() is not None, self.clock.time)
+        health.record(cluster.reach() is not None, self.clock.time)
         self.clock.call_later(health.settings.interval, partial(self._probe, health, cluster))
 
     def _count_attempt(self) -> None:

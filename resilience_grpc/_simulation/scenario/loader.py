@@ -123,14 +123,23 @@ class _Loader:
             if (service := services.get(entry.service)) is None:
                 if entry.service and not self._was_dropped(("services", entry.service)):
                     self._unknown("service", entry.service, services, written.places["service"])
-            elif (entry.replicas or 0) > service.normally.replicas and not self._was_dropped(
-                ("services", service.name, "replicas")
-            ):
-                message = (
-                    f"replicas: {service.name} has only {service.normally.replicas}; give how many are left"
-                )
-                self._problems.add(written.places["replicas"], message)
-            yield Fault(entry.service, changes, self._period(entry, written), place)
+            elif not self._was_dropped(("services", service.name, "replicas")):
+                self._check_replicas(entry, written, service)
+            is_only_one = service is not None and service.normally.replicas == 1
+            replica = None if is_only_one else entry.replica
+            yield Fault(entry.service, changes, self._period(entry, written), place, replica)
+
+    def _check_replicas(self, fault: FaultEntry, written: Mapping, service: Service) -> None:
+        has_only = f"{service.name} has only {service.normally.replicas}"
+        if fault.replica is not None and fault.replicas is not None:
+            message = (
+                "replicas: this fault is for one replica; write 'availability: 0%' to take that one down"
+            )
+            self._problems.add(written.places["replicas"], message)
+        elif (fault.replicas or 0) > service.normally.replicas:
+            self._problems.add(written.places["replicas"], f"replicas: {has_only}; give how many are left")
+        elif (fault.replica or 0) > service.normally.replicas:
+            self._problems.add(written.places["replica"], f"replica: {has_only}, numbered from 1")
 
     def _entries(
         self, parent: Mapping, key: str, model: type[_S], *required: str

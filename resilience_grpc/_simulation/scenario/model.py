@@ -51,6 +51,7 @@ class Condition(NamedTuple):
     replicas: int
     slots: float
     latency: Latency | None = None  # In place of each method's own.
+    errors: float = 0.0  # The share of calls that are answered UNAVAILABLE.
 
     @property
     def is_down(self) -> bool:
@@ -107,6 +108,7 @@ class Fault:
     changes: dict[str, object]  # Fields of a `Condition`.
     period: Period
     place: Place
+    replica: int | None  # Its number, from 1. None: all of them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,10 +139,11 @@ class Scenario:
         periods = [each.period for each in self.traffic if each not in normal]
         return sorted({*periods, *(fault.period for fault in self.faults)})
 
-    def condition_of(self, service: str, time: float) -> Condition:
+    def condition_of(self, service: str, time: float, replica: int | None = None) -> Condition:
+        """With no `replica`, the faults that hit only one are left out."""
         condition = self.services[service].normally
         for fault in self.faults:
-            if fault.service == service and fault.period.covers(time):
+            if fault.service == service and fault.replica in (None, replica) and fault.period.covers(time):
                 condition = condition._replace(**fault.changes)  # type: ignore[arg-type]
         return condition
 

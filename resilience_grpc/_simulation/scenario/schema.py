@@ -85,6 +85,8 @@ class TrafficEntry(Timed):
 
 class FaultEntry(Timed):
     service: Text = ""
+    replica: Annotated[int | None, PlainValidator(values.whole_number(1, 1000))] = None
+    errors: Annotated[float | None, PlainValidator(values.ratio(0, 1))] = None
     availability: Annotated[float | None, PlainValidator(values.ratio(0, 1))] = None
     replicas: Annotated[int | None, PlainValidator(values.whole_number(0, 1000))] = None
     slots: Annotated[int | None, PlainValidator(values.whole_number(0, 1_000_000))] = None
