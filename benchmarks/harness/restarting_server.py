@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import signal
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
@@ -24,6 +25,8 @@ _WORKERS = 16
 # A fresh interpreter would take longer to start than all the rest of a restart.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["__main__", __name__])
+# Starting one process reads the exit codes of the others, and a code that two threads read is lost.
+_reaping = threading.Lock()
 
 
 class RestartingServer:
@@ -39,9 +42,11 @@ class RestartingServer:
     def restart(self) -> None:
         """Returns once a call has reached the successor, as a rollout waits for readiness."""
         self._process.terminate()
-        self._process.join(_PATIENCE)
-        if self._process.exitcode != 0:
-            raise RuntimeError(f"a replica did not stop cleanly: its exit code is {self._process.exitcode}")
+        gives_up = time.monotonic() + _PATIENCE
+        while (code := self._exit_code()) is None and time.monotonic() < gives_up:
+            time.sleep(0.01)
+        if code != 0:
+            raise RuntimeError(f"a replica did not stop cleanly: its exit code is {code}")
         self._start()
         self._expect("a first call")
 
@@ -50,10 +55,15 @@ class RestartingServer:
         self._process.join()
         self._reservation.close()
 
+    def _exit_code(self) -> int | None:
+        with _reaping:
+            return self._process.exitcode
+
     def _start(self) -> None:
         self._pipe, theirs = _processes.Pipe()
         self._process = _processes.Process(target=_serve, args=(theirs, *self._arguments), daemon=True)
-        self._process.start()
+        with _reaping:
+            self._process.start()
         self._expect("a port")
 
     def _expect(self, what: str) -> None:

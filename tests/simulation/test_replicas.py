@@ -63,7 +63,7 @@ def test_a_fleet_past_a_limit_is_called_in_turn(shares, monkeypatch, limit):
 @pytest.mark.parametrize(("replicas", "is_seen"), [(1, True), (2, False)])
 def test_the_plan_sees_a_fault_in_one_replica_only_if_there_is_no_other(load, replicas, is_seen):
     text = single(f"replicas: {replicas}, threads: 4", fault="replica: 1, start: 1s, latency: 1s")
-    assert bool(make_plan(load(text)).findings) == is_seen
+    assert bool(make_plan(load(text, every_call("timeout: 5s"))).findings) == is_seen
 
 
 def test_the_example_loses_calls_and_its_tail_only_with_plain_retries():
