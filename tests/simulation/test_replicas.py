@@ -11,8 +11,8 @@ from tests.support.simulation import compare, load_scenario, make_plan, world
 def shares(load):
     """Served with plain retries, and with the policies."""
 
-    def shares(fault, policy="", replicas=4):
-        scenario = load(single(f"replicas: {replicas}", fault=fault, duration="5s"), policy)
+    def shares(fault, policy=""):
+        scenario = load(single("replicas: 4, target: eu", fault=fault, duration="5s"), policy)
         return [run.served(run.whole).share for run in compare(scenario, seed=1).runs.values()]
 
     return shares
@@ -34,8 +34,9 @@ def test_a_replica_that_is_down_costs_no_call(shares):
     assert shares("replica: 2, start: 1s, availability: 0%") == [1, 1]
 
 
-def test_the_policy_sets_the_balancer(shares):
-    policy = "client: {replicas: {balance: round_robin, eject: off}}"
+@pytest.mark.parametrize("policy", ["client: {%s}", "client: {targets: {eu: {%s}}}"])
+def test_the_policy_sets_the_balancer(shares, policy):
+    policy %= "replicas: {balance: round_robin, eject: off}"
     assert shares("replica: 1, errors: 100%", policy) == approx([0.75, 0.75], abs=0.01)
 
 

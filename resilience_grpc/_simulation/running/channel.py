@@ -27,9 +27,9 @@ class Connection:
         return self
 
 
-def balancer_over(cluster: Cluster, caller: Process, now: float) -> Balancer:
-    settings = caller.registry.policy.replicas_for(None)
-    balancer = Balancer(settings, None, caller.registry.random)
+def balancer_over(cluster: Cluster, caller: Process, target: str | None, now: float) -> Balancer:
+    settings = caller.registry.policy.replicas_for(target)
+    balancer = Balancer(settings, target, caller.registry.random)
     replicas = [Replica(str(index + 1), Connection(cluster, index)) for index in range(len(cluster.replicas))]
     balancer.update(replicas, settings, now)
     return balancer
