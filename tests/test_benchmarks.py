@@ -4,16 +4,20 @@ import asyncio
 import math
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 
-from benchmarks.__main__ import main
-from benchmarks.experiments import amplification, overhead
+from benchmarks.__main__ import SIDE_BY_SIDE, STANDALONE, main
+from benchmarks.experiments import amplification, overhead, overload, replicas
+from benchmarks.experiments.replicas import faults, side_by_side
 from benchmarks.harness.bench import Options
+from benchmarks.harness.cells import part, run_parts
 from benchmarks.harness.paired import Estimate, differences, estimate, interleave, ratios
 from benchmarks.harness.runner import run_here
 from benchmarks.harness.targets import Target
 from benchmarks.peers import PEERS
+from benchmarks.peers.balancers import OURS, ROUND_ROBIN
 
 
 def rows(output):
@@ -85,3 +89,46 @@ def test_an_unknown_name_is_refused_before_anything_runs(arguments, capsys):
     printed = capsys.readouterr()
     assert "choose from" in printed.err
     assert not printed.out
+
+
+@part({"5ms-a": 1, "5ms-b": 2, "50ms-a": 3}, "Case", "Control")
+def echo(cell):
+    """Explained."""
+    return [[str(cell.case), cell.control(lambda: "measured")]]
+
+
+def test_cells_are_chosen_by_runtime_and_pattern(capsys):
+    run_parts("test", [echo], ["--runtime", "aio", "--case", "5ms-*", "--ours-only"])
+    assert rows(capsys.readouterr().out) == {
+        "Runtime, case": ["Case", "Control"],
+        "aio, 5ms-a": ["1", "not run"],
+        "aio, 5ms-b": ["2", "not run"],
+    }
+
+
+@pytest.mark.parametrize("arguments", [["echoes"], ["--case", "6ms-*"]])
+def test_an_unknown_part_or_case_is_refused(arguments, capsys):
+    with pytest.raises(SystemExit):
+        run_parts("test", [echo], arguments)
+    assert "choose from" in capsys.readouterr().err
+
+
+def test_the_docs_name_every_experiment_and_part():
+    page = (Path(__file__).parents[1] / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    names = [*SIDE_BY_SIDE, *STANDALONE, *(each.name for each in (*overload.PARTS, *replicas.PARTS))]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_a_broken_replica_is_counted_where_its_calls_fail():
+    story = side_by_side.Story([side_by_side.Stage(0.5, [faults.BROKEN, faults.WELL])], rate=100)
+    ours, in_turn = side_by_side.run("aio", [(OURS, story), (ROUND_ROBIN, story)])
+    assert ours.results[0].served
+    assert in_turn.results[0].failed > ours.results[0].failed
+    assert in_turn.shares(0, math.inf) == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+@pytest.mark.parametrize(("returns_at", "seconds"), [(0, 3), (10, 7.7), (100, math.inf)])
+def test_a_replica_is_back_at_the_end_of_the_first_window_with_its_share(returns_at, seconds):
+    times = [tick / 100 for tick in range(2000)]
+    record = side_by_side.Record([], [[at for at in times if at >= returns_at], *[times] * 4])
+    assert faults.time_to_return(record, since=5, until=20) == seconds

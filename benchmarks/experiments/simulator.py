@@ -1,4 +1,4 @@
-"""The simulator's speed, and its figures beside those of real sockets. Both take under 3 minutes."""
+"""The simulator's speed, and its figures beside those of real sockets."""
 
 import argparse
 import sys
@@ -20,18 +20,20 @@ from ..harness.open_loop import Phase
 from ..harness.processes import METHOD
 from ..harness.report import header, row
 from .overload import waiting
+from .overload.fan_out import CALLS, LOAD, POSSIBLE, TIMEOUT, through_frontend
 from .overload.waiting import SMALL, STORM, ours, steady_phases
 
 STORM_FILE = Path(__file__).parents[2] / "examples" / "scenarios" / "retry-storm.yaml"
 SERVICE, METHOD_NAME = METHOD.strip("/").split("/")
 NO_POLICY = "version: 1"
+NETWORK_DELAY = "0.5ms"
 SEED = 1
 TOLERANCE = 0.1
 
 
 class Figures(NamedTuple):
     goodput: float
-    amplification: float
+    amplification: float | None  # None where the run on sockets does not count attempts.
 
 
 def scaled(scenario: Scenario, factor: int) -> Scenario:
@@ -62,8 +64,13 @@ def speed() -> None:
     row("10x traffic and capacity", f"{more_attempts:,}", f"{tenfold:.1f} s", f"{tenfold / usual:.1f}x")
 
 
-def simulated(setup: Setup, phases: list[Phase], client_policy: str, timeout: float | None) -> Figures:
-    """The last phase, in a scenario written from what the run on sockets is given."""
+def simulated(
+    setup: Setup, phases: list[Phase], client_policy: str, timeout: float | None, at_once: bool | None = None
+) -> Figures:
+    """The last phase, in a scenario written from what the run on sockets is given.
+
+    With `at_once`, the traffic goes through a frontend that fans out.
+    """
     faults, end = [], 0
     for phase in phases:
         if phase.slots is not None:
@@ -83,7 +90,12 @@ def simulated(setup: Setup, phases: list[Phase], client_policy: str, timeout: fl
         "slots": setup.slots,
         "methods": {METHOD_NAME: {"latency": f"{setup.seconds}s"}},
     }
-    scenario = {"version": 1, "duration": f"{end}s", "services": {SERVICE: service}}
+    services = {SERVICE: service}
+    if at_once is not None:
+        calls = {"calls": [METHOD] * CALLS, "parallel": at_once}
+        services["bench.Frontend"] = {"methods": {"Page": calls}}
+        traffic["method"] = "bench.Frontend/Page"
+    scenario = {"version": 1, "duration": f"{end}s", "network_delay": NETWORK_DELAY, "services": services}
     files = {
         "scenario.yaml": yaml.safe_dump({**scenario, "traffic": traffic, "faults": faults}),
         "client.yaml": client_policy,
@@ -113,14 +125,21 @@ def overloaded(setup: Setup) -> tuple[Figures, Figures]:
     return real, simulated(setup, steady_phases(5), NO_POLICY, waiting.TIMEOUTS[setup.slots])
 
 
+def fanned_out(setup: Setup, at_once: bool) -> tuple[Figures, Figures]:
+    phases = steady_phases(LOAD * POSSIBLE / waiting.RATE)
+    real = Figures(through_frontend(setup, at_once, phases)[1].goodput, None)
+    return real, simulated(setup, phases, NO_POLICY, TIMEOUT, at_once)
+
+
 def show(name: str, real: Figures, simulation: Figures) -> None:
     agrees = all(
-        abs(theirs - actual) <= TOLERANCE * actual for actual, theirs in zip(real, simulation, strict=True)
+        actual is None or abs(theirs - actual) <= TOLERANCE * actual
+        for actual, theirs in zip(real, simulation, strict=True)
     )
     row(
         name,
         *(f"{each.goodput:.1f}/s" for each in (real, simulation)),
-        *(f"{each.amplification:.2f}" for each in (real, simulation)),
+        *("" if each.amplification is None else f"{each.amplification:.2f}" for each in (real, simulation)),
         "yes" if agrees else "no",
     )
 
@@ -132,6 +151,8 @@ def reality() -> None:
         show(f"Storm, {runtime}, policies", *retrying(ours(runtime, SMALL), STORM))
         show(f"5x, {runtime}, shedding", *overloaded(ours(runtime, SMALL)))
     show("5x, aio, shedding and retries", *retrying(ours("aio", SMALL), steady_phases(5)))
+    for name, at_once in (("at once", True), ("in turn", False)):
+        show(f"3x, aio, four calls {name}", *fanned_out(ours("aio", SMALL), at_once))
 
 
 def main(argv: Sequence[str] = ()) -> None:

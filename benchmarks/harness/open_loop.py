@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     started: float  # In seconds from the start of its phase.
     latency: float
     is_critical: bool
+    details: str
 
 
 class Results:
@@ -80,15 +81,15 @@ async def offer(
 
     async def call(phase: int) -> None:
         is_critical = chance.random() < critical_share
-        code, start = _OK, time.perf_counter()
+        code, details, start = _OK, "", time.perf_counter()
         try:
             await send(is_critical)
         except grpc.RpcError as error:
-            code = error.code()
+            code, details = error.code(), error.details()
         end = time.perf_counter()
         if code is _OK and end < starts[-1] + phases[len(starts) - 1].seconds:
             completed[len(starts) - 1] += 1
-        outcomes.append(Outcome(phase, code, start - starts[phase], end - start, is_critical))
+        outcomes.append(Outcome(phase, code, start - starts[phase], end - start, is_critical, details))
 
     gc.freeze()  # Or the client's own collections would show as the server's latency.
     try:

@@ -24,7 +24,7 @@ _WORKERS = 16
 
 # A fresh interpreter would take longer to start than all the rest of a restart.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["__main__", __name__])
+_processes.set_forkserver_preload([__name__])
 # Starting one process reads the exit codes of the others, and a code that two threads read is lost.
 _reaping = threading.Lock()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sys
 from collections import Counter
 from contextlib import closing
 
@@ -10,6 +11,7 @@ import grpc
 from ...harness.bench import Bench, Options
 from ...harness.cells import Cell, part
 from ...harness.open_loop import Outcome, Phase, offer
+from ...harness.report import milliseconds
 from ...harness.restarting_server import RestartingServer
 from ...harness.runner import run_here
 from ...harness.targets import at_most
@@ -59,7 +61,10 @@ def restarts(cell: Cell) -> list[list[str]]:
     if balancer is not OURS and not (cell.has_controls and balancer.is_installed):
         return []
     outcomes = roll(cell.runtime, balancer, drains, _FLEETS, 100 // _FLEETS)
-    codes = Counter(each.code.name for each in outcomes if each.code is not grpc.StatusCode.OK)
+    failures = [each for each in outcomes if each.code is not grpc.StatusCode.OK]
+    for each in failures if balancer is OURS else ():
+        print(f"{each.code.name} after {milliseconds(each.latency)}: {each.details}", file=sys.stderr)
+    codes = Counter(each.code.name for each in failures)
     failed = at_most(codes.total(), 0, "d") if balancer is OURS else str(codes.total())
     stop = "`wait_for_termination`" if drains else "`stop(grace)` alone"
     return [[balancer.label, stop, f"{len(outcomes):,}", ", ".join([failed, *codes])]]
