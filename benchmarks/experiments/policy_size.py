@@ -11,7 +11,7 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from resilience_grpc import Resilience
-from resilience_grpc._authoring.findings import check_file
+from resilience_grpc._authoring.findings import check_policy
 from resilience_grpc._authoring.protos import read_services
 
 from ..harness.report import header, row
@@ -54,7 +54,7 @@ def load(path: Path) -> None:
 
 
 def check(path: Path, sets: list[Path]) -> None:
-    findings = check_file(str(path), read_services([], [], sets) if sets else None)
+    findings = check_policy([str(path)], read_services([], [], sets) if sets else None)
     if {finding.severity for finding in findings} != {"warning"}:
         raise RuntimeError(f"expected only warnings, not {findings[:3]}")
 

@@ -1,7 +1,6 @@
 """Experiments whose tables have a row for each runtime and case, any of which can be run alone."""
 
 import argparse
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -66,7 +65,6 @@ def run_parts(experiment: str, parts: Sequence[Part], argv: Sequence[str] | None
     if unknown := [each for each in patterns if not any(fnmatchcase(name, each) for name in names)]:
         parser.error(f"unknown cases: {', '.join(unknown)}; choose from {', '.join(names)}")
 
-    logging.getLogger("resilience_grpc").addHandler(logging.NullHandler())  # The faults are on purpose.
     template = Cell("", None, arguments.long, not arguments.ours_only)
     for each in chosen:
         if cases := [name for name in each.cases if any(fnmatchcase(name, pattern) for pattern in patterns)]:

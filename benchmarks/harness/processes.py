@@ -1,5 +1,6 @@
 """Runs a benchmark's server in a process of its own."""
 
+import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ METHOD = "/bench.Service/Work"
 _STARTUP_SECONDS = 60
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+logging.getLogger("resilience_grpc").addHandler(logging.NullHandler())  # The faults are on purpose.
 
 
 def resident_megabytes() -> float:

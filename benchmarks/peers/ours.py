@@ -1,7 +1,6 @@
 """This library, through `intercept_channel`."""
 
 import json
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,6 @@ from . import peer
 from .peer import Call, Link, Peer, stub_method
 
 _SHEDDING = {"load_shedding": {"limit": "adaptive"}}
-_DISCARD = logging.NullHandler()
 
 
 def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING, **client: Any) -> str:
@@ -33,7 +31,6 @@ def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING, **client: A
 
 
 def _connect(link: Link, **providers: Any) -> Call:
-    logging.getLogger("resilience_grpc").addHandler(_DISCARD)  # Breakers are opened on purpose.
     resilience = link.resilience or Resilience.from_yaml(policy(link.guarded), **providers)
     return stub_method(resilience.intercept_channel(link.dial()))
 

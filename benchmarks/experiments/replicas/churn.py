@@ -1,7 +1,6 @@
 """Addresses that come and go. The runtime is the client's. Linux only."""
 
 import gc
-import logging
 import os
 from functools import partial
 
@@ -21,7 +20,6 @@ _POLICY = "{version: 1, client: {replicas: {resolve_every: 50ms}, defaults: {ret
 
 
 async def _follow(seconds: float, bench: Bench) -> list[list[str]]:
-    logging.getLogger("resilience_grpc").addHandler(logging.NullHandler())
     addresses, answers = bench.host().start(ManyPorts(ports=_ADDRESSES)).split(","), 0
 
     def resolve() -> list[str]:
