@@ -63,18 +63,16 @@ def throttle(cell: Cell) -> list[list[str]]:
     return [run_here(load, Options(), cell.runtime)]
 
 
-@part({"stall": None}, "Served before", "Served after")
+@part({"12s": 12}, "Served before", "Served after")
 def client_limit(cell: Cell) -> list[list[str]]:
-    """A burst of 100 under `concurrency: {limit: adaptive}`, before a stall of 3 s and 3 s after it, or with
-    --long 12 s after it.
-    """
+    """A burst of 100 under `concurrency: {limit: adaptive}`, before a stall of 3 s and 12 s after it."""
     burst, chance = Phase(0.5, 0, burst=100), random.Random(1)
     # With the seconds that a call takes, and its timeout.
     steps = [
         (Phase(1, 60), 0.05, 1),
         (burst, 0.05, 10),
         (Phase(3, 60), 5, 1),
-        (Phase(cell.length(3, 12), 60), 0.05, 1),
+        (Phase(cell.case, 60), 0.05, 1),
         (burst, 0.05, 10),
     ]
 
