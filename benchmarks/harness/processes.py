@@ -1,10 +1,12 @@
 """Runs a benchmark's server in a process of its own."""
 
+import logging
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -13,6 +15,12 @@ METHOD = "/bench.Service/Work"
 _STARTUP_SECONDS = 60
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+logging.getLogger("resilience_grpc").addHandler(logging.NullHandler())  # The faults are on purpose.
+
+
+def resident_megabytes() -> float:
+    """Linux only."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def bind(server: Any) -> str:

@@ -1,7 +1,6 @@
 """This library, through `intercept_channel`."""
 
 import json
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +10,9 @@ from . import peer
 from .peer import Call, Link, Peer, stub_method
 
 _SHEDDING = {"load_shedding": {"limit": "adaptive"}}
-_DISCARD = logging.NullHandler()
 
 
-def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING) -> str:
+def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING, **client: Any) -> str:
     backoff = {"initial": f"{peer.BACKOFF}s", "max": f"{peer.MAX_BACKOFF}s"}
     budget = {
         "ratio": peer.BUDGET_RATIO,
@@ -29,11 +27,10 @@ def policy(guarded: bool = True, server: dict[str, Any] = _SHEDDING) -> str:
         "circuit_breaker": breaker if guarded else "off",
         "concurrency": {"limit": peer.LIMIT},
     }
-    return json.dumps({"version": 1, "client": {"defaults": defaults}, "server": server})
+    return json.dumps({"version": 1, "client": {"defaults": defaults, **client}, "server": server})
 
 
 def _connect(link: Link, **providers: Any) -> Call:
-    logging.getLogger("resilience_grpc").addHandler(_DISCARD)  # Breakers are opened on purpose.
     resilience = link.resilience or Resilience.from_yaml(policy(link.guarded), **providers)
     return stub_method(resilience.intercept_channel(link.dial()))
 

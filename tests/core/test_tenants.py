@@ -12,7 +12,10 @@ BY = "by: x-tenant"
 SETTINGS = {
     "rate_limit": (f"rate_limit: {{per_second: 0.01, burst: 2, {BY}}}", answering(OK)),
     "concurrency_limit": (f"concurrency: {{limit: 2, {BY}}}", hanging),
-    "circuit_open": (f"circuit_breaker: {{consecutive_failures: 2, open_for: 10m, {BY}}}", answering(INTERNAL)),
+    "circuit_open": (
+        f"circuit_breaker: {{consecutive_failures: 2, open_for: 10m, {BY}}}",
+        answering(INTERNAL),
+    ),
 }
 
 

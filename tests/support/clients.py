@@ -123,7 +123,9 @@ class Client:
         )
         standard = resilience is not None and attach == "interceptor"
         if attach == "replicas":
-            open_channel = resilience.channel if runtime == "sync" else partial(LOOP.call, resilience.aio_channel)
+            open_channel = (
+                resilience.channel if runtime == "sync" else partial(LOOP.call, resilience.aio_channel)
+            )
             self.channel = open_channel(address, credentials, options, interceptors=inner, **attaching)
             return
         if runtime == "sync":

@@ -14,7 +14,9 @@ QUICK = "backoff: {initial: 1ms, max: 2ms}"
 def in_flight(resilience):
     registry = resilience._registry
     states = [
-        each for state in registry.mechanisms().values() for each in getattr(state, "mechanisms", lambda state=state: [state])()
+        each
+        for state in registry.mechanisms().values()
+        for each in getattr(state, "mechanisms", lambda state=state: [state])()
     ]
     return sum(abs(getattr(state, "in_flight", 0)) for state in [*states, *registry.replicas(0)])
 
@@ -91,4 +93,6 @@ def health_probes(channel):
 
 
 def tenant_count(registry):
-    return sum(len(state._entries) for key, state in registry.mechanisms().items() if key.mechanism.endswith(".by"))
+    return sum(
+        len(state._entries) for key, state in registry.mechanisms().items() if key.mechanism.endswith(".by")
+    )

@@ -11,7 +11,9 @@ from tests.support.rig import QUICK
 from tests.support.servers import PATIENCE, Act, Script, eventually, unavailable
 
 Code = grpc.StatusCode
-CLASSIFIED = f"classifier: quota, retry: {{max_attempts: 2, {QUICK}}}, circuit_breaker: {{consecutive_failures: 1}}"
+CLASSIFIED = (
+    f"classifier: quota, retry: {{max_attempts: 2, {QUICK}}}, circuit_breaker: {{consecutive_failures: 1}}"
+)
 QUOTA = Act(code=Code.FAILED_PRECONDITION, details="quota", trailers=(("why", "quota"),))
 
 
@@ -25,7 +27,11 @@ def test_a_classifier_sees_the_error_and_can_have_it_retried(rig, style):
 
     @policy.classifier("quota")
     def quota(error):
-        return "retry" if (error.details(), dict(iter(error.trailing_metadata()))["why"]) == ("quota", "quota") else None
+        return (
+            "retry"
+            if (error.details(), dict(iter(error.trailing_metadata()))["why"]) == ("quota", "quota")
+            else None
+        )
 
     assert rig.client(style.runtime, rig.server("sync", script), policy).call(style).responses
 
@@ -49,7 +55,10 @@ def test_its_ruling_or_else_the_usual_verdict_reaches_the_breaker(rig, runtime, 
 
 
 def test_it_cannot_make_a_call_run_twice_that_must_not(rig, runtime):
-    script, policy = Script(QUOTA), rig.policy(client=f"idempotent: false, classifier: quota, retry: {{{QUICK}}}")
+    script, policy = (
+        Script(QUOTA),
+        rig.policy(client=f"idempotent: false, classifier: quota, retry: {{{QUICK}}}"),
+    )
     policy.classifier("quota")(lambda error: "retry")
     rig.client(runtime, rig.server("sync", script), policy).call()
     assert len(script.visits) == 1
@@ -80,7 +89,10 @@ def test_listeners_hear_of_a_breaker_in_order_though_others_hang_or_raise(rig):
     assert client.call().responses
     heard = [events.get(timeout=PATIENCE) for _ in range(3)]
     assert [each.state for each in heard] == ["open", "half_open", "closed"]
-    assert isinstance(heard[0], BreakerChanged) and (heard[0].name, heard[0].target) == ("test.Echo/unary_unary", "eu")
+    assert isinstance(heard[0], BreakerChanged) and (heard[0].name, heard[0].target) == (
+        "test.Echo/unary_unary",
+        "eu",
+    )
     assert awaited.get(timeout=PATIENCE) == heard[0]
 
 

@@ -26,7 +26,10 @@ OFTEN = "client: {replicas: {resolve_every: 20ms, slow_start: 0s}}"
 def replica(rig, *acts, **options):
     script, servicer = Script(*acts), health.HealthServicer()
     server = rig.server(
-        "sync", script, setup=lambda server: health_pb2_grpc.add_HealthServicer_to_server(servicer, server), **options
+        "sync",
+        script,
+        setup=lambda server: health_pb2_grpc.add_HealthServicer_to_server(servicer, server),
+        **options,
     )
     server.script, server.health = script, servicer
     return server
@@ -135,7 +138,7 @@ def test_addresses_come_and_go_and_a_removed_replica_finishes_its_calls(rig, run
 
 
 def test_with_no_address_yet_a_call_is_unavailable(rig, runtime):
-    error = rig.balanced(runtime, lambda: [], rig.policy()).call().error
+    error = rig.balanced(runtime, list, rig.policy()).call().error
     assert isinstance(error, Rejected) and error.reason == "no_replicas"
     assert error.code() is grpc.StatusCode.UNAVAILABLE
 
@@ -171,7 +174,10 @@ def test_a_large_fleet_gets_a_bounded_number_of_connections(rig, runtime):
 def test_tls_checks_the_name_that_the_user_gave(rig, runtime, host, authority, code):
     key, certificate = self_signed(x509.DNSName("localhost"))
     server = replica(rig, credentials=grpc.ssl_server_credentials([(key, certificate)]))
-    address, credentials = server.address.replace("127.0.0.1", host), grpc.ssl_channel_credentials(certificate)
+    address, credentials = (
+        server.address.replace("127.0.0.1", host),
+        grpc.ssl_channel_credentials(certificate),
+    )
     client = rig.balanced(runtime, address, rig.policy(), credentials=credentials, authority=authority)
     assert client.call(timeout=PATIENCE).code is code
 
@@ -202,8 +208,12 @@ def test_the_attempt_bound_holds_through_layers_of_replicas(rig, runtime):
     for _ in range(2):
         policy = rig.policy(client=settings)
         method = rig.balanced("sync", layer, policy).method()
-        layer = [rig.server("sync", lambda request, _, method=method: method(request), policy) for _ in range(2)]
-    assert rig.balanced(runtime, layer, rig.policy(client=settings)).call().code is grpc.StatusCode.UNAVAILABLE
+        layer = [
+            rig.server("sync", lambda request, _, method=method: method(request), policy) for _ in range(2)
+        ]
+    assert (
+        rig.balanced(runtime, layer, rig.policy(client=settings)).call().code is grpc.StatusCode.UNAVAILABLE
+    )
     assert sum(len(leaf.script.visits) for leaf in leaves) == 4
 
 
@@ -216,7 +226,9 @@ def test_interceptors_see_each_attempt_and_keep_responses_from_being_shared(rig,
             return continuation(details, request)
 
     server = replica(rig, Act(), unavailable())
-    policy = rig.policy(client=f"idempotent: true, retry: {{max_attempts: 2, {QUICK}}}, fallback: {{cache_for: 1m}}")
+    policy = rig.policy(
+        client=f"idempotent: true, retry: {{max_attempts: 2, {QUICK}}}, fallback: {{cache_for: 1m}}"
+    )
     client = rig.balanced("sync", [server], policy, inner=[counting := Counting()])
     assert [client.call().code for _ in range(2)] == [OK, grpc.StatusCode.UNAVAILABLE] and counting.seen == 3
 
@@ -255,7 +267,18 @@ def test_addresses_as_people_write_them(text, expected):
 
 
 @pytest.mark.parametrize(
-    "address", ["", [], "http://orders:80", "a:1,b:2", "orders:0", "orders:99999", "10.0.0.256:1", "::1:80", ["a:1", "a b"]]
+    "address",
+    [
+        "",
+        [],
+        "http://orders:80",
+        "a:1,b:2",
+        "orders:0",
+        "orders:99999",
+        "10.0.0.256:1",
+        "::1:80",
+        ["a:1", "a b"],
+    ],
 )
 def test_a_bad_address_is_refused_at_once(address):
     with pytest.raises(ValueError, match="address"):

@@ -29,7 +29,9 @@ def test_a_blocks_calls_share_one_deadline_priority_and_rank(rig):
         method(b"")
     method(b"")
     first, second, outside = script.visits
-    assert 95 < first.time_remaining < 105 and 35 < second.time_remaining < 45 and outside.time_remaining is None
+    assert (
+        95 < first.time_remaining < 105 and 35 < second.time_remaining < 45 and outside.time_remaining is None
+    )
     assert fields(first)["rank"] == fields(second)["rank"] and fields(second)["priority"] == "sheddable"
     [job] = [each for each in policy.snapshot().methods if each.method == JOB]
     assert job.counts.success == 1
@@ -123,7 +125,9 @@ def test_three_layers_of_loops_reach_the_leaf_four_times_and_pass_up_its_error(r
     server = rig.server("sync", leaf)
     for _ in range(3):
         policy = rig.policy(client=REPEATS + extra)
-        server = rig.server(runtime, sdk_loop(runtime, rig.client(runtime, server, policy, attach).method()), policy)
+        server = rig.server(
+            runtime, sdk_loop(runtime, rig.client(runtime, server, policy, attach).method()), policy
+        )
     seen = rig.client("sync", server).call()
     assert (seen.code, seen.details, len(leaf.visits)) == (Code.UNAVAILABLE, "down", 4)
 
@@ -140,7 +144,10 @@ def test_a_loop_gets_over_a_passing_failure_and_other_messages_are_counted_apart
 
 
 def test_answers_other_channels_and_calls_outside_a_request_are_no_repeats(rig):
-    script, policy = Script(Act(code=Code.NOT_FOUND)), rig.policy(client="retry: {max_attempts: 1, count_repeats: true}")
+    script, policy = (
+        Script(Act(code=Code.NOT_FOUND)),
+        rig.policy(client="retry: {max_attempts: 1, count_repeats: true}"),
+    )
     server = rig.server("sync", script)
     primary, secondary = (rig.client("sync", server, policy).method() for _ in range(2))
 
@@ -152,7 +159,9 @@ def test_answers_other_channels_and_calls_outside_a_request_are_no_repeats(rig):
     with policy.request(JOB):
         assert [code_of(primary) for _ in range(3)] == [Code.NOT_FOUND] * 3
         script.play(unavailable())
-        assert [code_of(each) for each in (primary, secondary, primary)] == [Code.UNAVAILABLE] * 2 + [Code.FAILED_PRECONDITION]
+        assert [code_of(each) for each in (primary, secondary, primary)] == [Code.UNAVAILABLE] * 2 + [
+            Code.FAILED_PRECONDITION
+        ]
         with resilience_grpc.detached():
             assert code_of(primary) is Code.UNAVAILABLE
         testing.advance_clock(61)

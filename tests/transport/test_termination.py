@@ -18,7 +18,9 @@ def start(runtime):
     processes = []
 
     def start(drain):
-        processes.append(subprocess.Popen([sys.executable, PROGRAM, runtime, str(drain)], stdout=subprocess.PIPE))
+        processes.append(
+            subprocess.Popen([sys.executable, PROGRAM, runtime, str(drain)], stdout=subprocess.PIPE)
+        )
         channel = grpc.insecure_channel(f"127.0.0.1:{int(processes[0].stdout.readline())}")
         sleep = channel.unary_stream("/test.Echo/Sleep")
         assert list(sleep(b"0.05", wait_for_ready=True, timeout=PATIENCE)) == [b"done"]

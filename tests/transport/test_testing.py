@@ -23,7 +23,10 @@ MECHANISMS = {
     "budget": (f"{RETRY}, retry_budget: {{min_per_second: 0.2}}", unavailable()),
     "hedge": ("idempotent: true, hedge: {after: 20s, max_attempts: 2}", unavailable()),
     "breaker": ("circuit_breaker: {consecutive_failures: 2}", Act(code=Code.INTERNAL, details="down")),
-    "answer": (f"{RETRY}, circuit_breaker: {{consecutive_failures: 1}}", Act(code=Code.NOT_FOUND, details="down")),
+    "answer": (
+        f"{RETRY}, circuit_breaker: {{consecutive_failures: 1}}",
+        Act(code=Code.NOT_FOUND, details="down"),
+    ),
     "fallback": ("fallback: {handler: stand_in}", unavailable()),
     "collapse": (f"{RETRY}, collapse: true", unavailable()),
     "rate limit": (f"{RETRY}, rate_limit: {{per_second: 0.001, burst: 4}}", unavailable()),
@@ -44,7 +47,12 @@ def test_an_injected_fault_leads_to_the_decisions_that_a_real_one_does(rig, mech
             seen = [client.call(style) for _ in range(4)]
         [method] = policy.snapshot().methods
         decisions = [(each.name, each.reason) for each in made if each.name != "fault"]
-        return [(each.code, each.details, each.responses, each.raised) for each in seen], decisions, method.counts.calls, method.counts.failed
+        return (
+            [(each.code, each.details, each.responses, each.raised) for each in seen],
+            decisions,
+            method.counts.calls,
+            method.counts.failed,
+        )
 
     real, sent, policy = run(rig.policy(client=settings)), len(script.visits), rig.policy(client=settings)
     with testing.inject(policy, UNARY_METHOD, act.code, details="down", trailers=act.trailers):
@@ -71,7 +79,9 @@ def test_after_its_times_and_its_delay_the_call_goes_ahead(rig, style, attach):
 
 @pytest.mark.parametrize("style", UNARY_STYLES, ids=str)
 def test_a_long_delay_times_out_opens_the_breaker_and_is_not_waited_for(rig, style):
-    policy = rig.policy(client="timeout: 10m, circuit_breaker: {consecutive_failures: 1, open_for: 30s, probes: 1}")
+    policy = rig.policy(
+        client="timeout: 10m, circuit_breaker: {consecutive_failures: 1, open_for: 30s, probes: 1}"
+    )
     client = rig.client(style.runtime, rig.server("sync", Script(unavailable())), policy)
     with testing.inject(policy, UNARY_METHOD, delay=3600):
         assert client.call(style).code is Code.DEADLINE_EXCEEDED
@@ -95,7 +105,10 @@ def test_a_command_takes_injected_faults(rig, settings):
             assert run() == "real"
         with testing.inject(policy, "test.Ledger/Get", response="made up"):
             assert run() == "made up"
-        with testing.inject(policy, "test.Ledger/Get", Code.INTERNAL), pytest.raises(grpc.RpcError, match="INTERNAL"):
+        with (
+            testing.inject(policy, "test.Ledger/Get", Code.INTERNAL),
+            pytest.raises(grpc.RpcError, match="INTERNAL"),
+        ):
             run()
 
 
@@ -112,7 +125,9 @@ def test_a_breaker_can_be_forced_before_any_call_and_reset_forgets_it(rig):
 
 @pytest.mark.parametrize("side", ["client", "server"])
 @pytest.mark.parametrize("is_allowed", [True, False])
-def test_a_policys_fault_acts_only_if_allowed_and_is_switched_by_a_reload(rig, runtime, side, is_allowed, caplog):
+def test_a_policys_fault_acts_only_if_allowed_and_is_switched_by_a_reload(
+    rig, runtime, side, is_allowed, caplog
+):
     script, policy = Script(), rig.policy(allow_faults=is_allowed)
     client = rig.client(runtime, rig.server(runtime, script, policy), policy)
     with caplog.at_level(logging.WARNING, "resilience_grpc"), testing.decisions(policy) as made:
@@ -130,7 +145,10 @@ def test_a_fault_on_the_server_stands_in_for_its_handler(rig, style):
     script, policy = Script(), rig.policy(server="concurrency: {limit: 1}")
     client = rig.client(style.runtime, rig.server(style.runtime, script, policy))
     with testing.inject(policy, "test.Echo", Code.DATA_LOSS, times=1, side="server"):
-        assert [client.call(style, [] if style.uploads else None).code for _ in range(2)] == [Code.DATA_LOSS, Code.OK]
+        assert [client.call(style, [] if style.uploads else None).code for _ in range(2)] == [
+            Code.DATA_LOSS,
+            Code.OK,
+        ]
     assert len(script.visits) == 1
 
 
@@ -158,7 +176,9 @@ class AioRaising(grpc.aio.UnaryUnaryClientInterceptor):
 
 @pytest.mark.parametrize("attach", ATTACHMENTS)
 @pytest.mark.parametrize("style", UNARY_STYLES, ids=str)
-@pytest.mark.parametrize(("settings", "response"), [(RETRY, b"ab"), ("fallback: {handler: stand_in}", b"UNAVAILABLE")])
+@pytest.mark.parametrize(
+    ("settings", "response"), [(RETRY, b"ab"), ("fallback: {handler: stand_in}", b"UNAVAILABLE")]
+)
 def test_a_hand_made_error_gets_retries_and_fallbacks(rig, style, attach, settings, response):
     policy = rig.policy(client=settings)
     policy.fallback("stand_in")(lambda request, error: error.code().name.encode())
