@@ -79,6 +79,8 @@ class Method:
     def prepare(self, call: ClientCall, requests: Requests, options: Options) -> None:
         """Tells a call what the fast path has no need of."""
         call.hints = self._hints
+        if self.attachment.is_closed and not call.running:
+            call.balancer = None  # So that grpcio says what it has to say of a closed channel.
         call.waits_for_ready = bool(call.plan.wait_for_ready if options[2] is None else options[2])
         if call.plan.counts_repeats and not self._shape.streams_requests:
             call.count_repeats(self._hints, partial(requests, None))

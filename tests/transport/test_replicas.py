@@ -104,11 +104,20 @@ def test_health_takes_a_replica_out_unless_it_is_the_last(rig, runtime):
 
 
 def test_a_health_check_in_the_policy_is_content_with_one_healthy_replica(rig, runtime):
-    servers = [replica(rig), replica(rig)]
-    servers[0].health.set("test.Echo", health_pb2.HealthCheckResponse.NOT_SERVING)
-    policy = rig.policy(client="health_check: {interval: 10ms}")
-    client = connected(rig, runtime, servers, policy, 2)
-    assert all(client.call().code is OK for _ in range(60))
+    class CountingChecks(grpc.ServerInterceptor):
+        seen = 0
+
+        def intercept_service(self, continuation, details):
+            self.seen += details.method.endswith("/Check")
+            return continuation(details)
+
+    checks = CountingChecks()
+    servers = [replica(rig), replica(rig), replica(rig, outer=[checks])]
+    for server, status in zip(servers, ("NOT_SERVING", "NOT_SERVING", "SERVING"), strict=True):
+        server.health.set("test.Echo", health_pb2.HealthCheckResponse.ServingStatus.Value(status))
+    client = connected(rig, runtime, servers, rig.policy(client="health_check: {interval: 250ms}"), 3)
+    eventually(lambda: checks.seen >= 4)
+    assert client.call().code is OK
 
 
 def test_addresses_come_and_go_and_a_removed_replica_finishes_its_calls(rig, runtime):

@@ -260,9 +260,9 @@ class ClientCall:
         self.code, self.verdict, self.settled = _OUT_OF_TIME.code, classify(_OUT_OF_TIME, self.plan), True
         self._time_out_running(now)
 
-    def adopt(self, code: StatusCode, verdict: Verdict) -> None:
+    def adopt(self, code: StatusCode, verdict: Verdict, error: BaseException | None) -> None:
         """For a call that waited on shared work, and sent nothing itself."""
-        self.code, self.verdict = code, verdict
+        self.code, self.verdict, self._details = code, verdict, details_in(error)
         self.retries.learn(verdict.trailer)
 
     def close(self, now: float) -> None:

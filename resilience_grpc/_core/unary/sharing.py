@@ -35,9 +35,8 @@ def wait_in(
         if timer is not None:
             timer.cancel()
         # One that ran out of time leaves the work going, where nobody can count its attempts.
-        call.adopt(
-            result.code, result.verdict or classify(Reply(result.code), call.plan)._replace(trailer=_UNKNOWN)
-        )
+        verdict = result.verdict or classify(Reply(result.code), call.plan)._replace(trailer=_UNKNOWN)
+        call.adopt(result.code, verdict, result.error)
         if groups.leave(group, waiter):
             group.over.settle(result)
 

@@ -184,10 +184,8 @@ class Balancer:
         states = [each.connectivity() for each in connections]
         if _SERVING in states:
             self._last_healthy_at = now
-        is_ignored = now > self._last_healthy_at and (
-            _CONNECTING not in states or now >= self._last_healthy_at + _HEALTH_PATIENCE
-        )
-        if is_ignored := is_ignored and _SERVING not in states:
+        may_connect = _CONNECTING in states and now < self._last_healthy_at + _HEALTH_PATIENCE
+        if is_ignored := _SERVING not in states and not may_connect:
             connections = [each.ignoring_health() for each in connections]
             states = [each.connectivity() for each in connections]
         for replica, connection, state in zip(self.replicas, connections, states, strict=True):
@@ -196,7 +194,7 @@ class Balancer:
                 if now > self._first_served_at + _SETTLED:
                     replica.reached_at = now
             replica.in_use, replica.is_reachable = connection, state is _SERVING
-        self._is_connecting = _CONNECTING in states or not is_ignored
+        self._is_connecting = _CONNECTING in states
         return is_ignored
 
     def _warmth(self, replica: Replica, now: float) -> float:
