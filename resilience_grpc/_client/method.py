@@ -86,9 +86,8 @@ class Method:
             call.count_repeats(self._hints, partial(requests, None))
 
     def endpoint_for(self, lease: Lease | None) -> Endpoint:
-        return (
-            self.endpoint if self._endpoints is None or lease is None else self._endpoints[lease.connection]
-        )
+        connection = lease and lease.connection
+        return self.endpoint if connection is None or self._endpoints is None else self._endpoints[connection]
 
     def sender(self, verb: Verb, plan: ClientPlan, requests: Requests, options: Options) -> Send:
         if self._balancer is not None:

@@ -57,7 +57,7 @@ class AdaptiveLimit:
         self._left_alone_until: defaultdict[Trend, float] = defaultdict(float)
         self._window = Window(0.0)
         self._delay = self._floor = self._rate = self._heard_at = self._counting_since = 0.0
-        self._offered = self._refused = 0.0
+        self._offered = self._refused = self._refused_at = 0.0
         self._is_far_off = False
         self._windows_to_test = self._test_interval = _WINDOWS_BETWEEN_TESTS
 
@@ -83,7 +83,7 @@ class AdaptiveLimit:
 
     def note_refusal(self, now: float, weight: float = 1.0) -> None:
         self._offered += 1
-        self._refused += weight
+        self._refused, self._refused_at = self._refused + weight, now
         # If calls that last hold every permit, no news will come to raise the limit.
         if self.limited and now - self._heard_at > max(_SHORTEST_SILENCE, 2 * self.latency):
             self._heard_at = now
@@ -118,8 +118,9 @@ class AdaptiveLimit:
             self.review(now)
 
     def review(self, now: float) -> None:
-        if self.limited and now - self._counting_since >= max(_SHORTEST_CALM, 2 * self.latency):
-            if self._refused < _FEW_REFUSED * self._offered or not self._offered:
+        period = max(_SHORTEST_CALM, 2 * self.latency)
+        if self.limited and now - self._counting_since >= period:
+            if self._refused < _FEW_REFUSED * self._offered or now - self._refused_at >= period:
                 self._let_go(list(self.limited), now)
             self._counting_since, self._offered, self._refused = now, 0, 0
 
