@@ -100,7 +100,9 @@ class World:
         count = len(cluster.replicas)
         if 1 < count <= MAX_BALANCED and self._connections + count <= MAX_CONNECTIONS:
             self._connections += count
-            balancer = balancer_over(cluster, caller, self._scenario.services[service].target, self.clock.time)
+            balancer = balancer_over(
+                cluster, caller, self._scenario.services[service].target, self.clock.time
+            )
         channel = self._channels[caller, service] = Channel(AdmitHints(), balancer)
         return channel
 
