@@ -48,7 +48,8 @@ def test_a_routes_calls_share_its_deadline_priority_and_rank(rig, kind):
         call(b"")
 
     assert Site(kind, resilience, handler).get("/checkout", "POST").status == 200
-    first, second = (dict(field.split("=") for field in header.split(",")) for header in script.headers())
+    headers = [visit.metadata["x-resilience"] for visit in script.visits]
+    first, second = (dict(field.split("=") for field in header.split(",")) for header in headers)
     assert 30_000 < int(second["timeout_ms"]) <= int(first["timeout_ms"]) - 20 < 60_000
     assert (first["priority"], first["rank"]) == ("critical", second["rank"])
 
