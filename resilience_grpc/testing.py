@@ -19,7 +19,6 @@ from ._runtime import clock
 __all__ = ["Decision", "advance_clock", "decisions", "force_breaker", "inject", "reset"]
 
 _LONGEST_REAL_DELAY = 0.5
-_NO_RESPONSE: Any = object()
 _FORCED = {"open": State.OPEN, "closed": State.CLOSED, None: None}
 
 
@@ -45,7 +44,7 @@ def inject(
     *,
     details: str = DETAILS,
     trailers: Iterable[tuple[str, str | bytes]] = (),
-    response: Any = _NO_RESPONSE,
+    response: Any = ...,
     target: str | None = None,
     side: Literal["client", "server"] = "client",
 ) -> Iterator[None]:
@@ -54,7 +53,7 @@ def inject(
     After `delay`, an attempt fails with `code` or succeeds with `response`. With neither it is then sent.
     A delay of over half a second moves the clock, and is not waited for.
     """
-    if response is not _NO_RESPONSE:
+    if response is not ...:
         if code not in (None, grpc.StatusCode.OK) or side != "client":
             raise ValueError("a response goes with no error code, and only on the client's side")
         code = grpc.StatusCode.OK
@@ -65,9 +64,7 @@ def inject(
     if code is None and not delay:
         raise ValueError("give a code, a delay or a response")
     skip = clock.skip if delay > _LONGEST_REAL_DELAY else None
-    fault = InjectedFault(
-        code, delay, details, tuple(trailers), None if response is _NO_RESPONSE else response, skip
-    )
+    fault = InjectedFault(code, delay, details, tuple(trailers), None if response is ... else response, skip)
     rule = FaultRule(fault, times=math.inf if times is None else times)
     injection = Injection(rule, side, _checked(method), target)
     resilience._registry.inject(injection)
