@@ -22,6 +22,8 @@ _OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.dns_min_time_between_resolutions_ms", 2000),
     ("grpc.use_local_subchannel_pool", 1),
+    # The reader of a watch needs no second thread. A grpcio that drops this option would ignore it.
+    ("SingleThreadedUnaryStream", 1),
 ]
 _COMMAND_TIMEOUT = 10.0
 _LONGEST_DETAILS = 800

@@ -47,8 +47,9 @@ class Feed:
             while not ended.is_set():
                 reading, parts = self._recent()
                 interval = max(wanted, reading.interval)
-                yield from parts
-                yield encode_process(replace(reading, interval=interval))
+                yield from parts[:-1]
+                # Messages that are joined are read as one, and each message costs both ends a wake-up.
+                yield b"".join([*parts[-1:], encode_process(replace(reading, interval=interval))])
                 ended.wait(interval)
         finally:
             self._places.release()

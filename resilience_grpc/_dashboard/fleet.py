@@ -31,14 +31,12 @@ class Fleet:
         self._sources: dict[
             str, Source
         ] = {}  # Locations may overlap, and a process has few places for watchers.
-        self._unresolved = {each: Sighting(str(each)) for each in locations if each.is_dns}
+        self._unresolved = {each: Sighting(str(each)) for each in locations}
         self._lock = threading.Lock()  # For changes. Readers see a table that is replaced whole.
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        self._watch([Host(each.host, each) for each in self._locations if not each.is_dns])
-        if self._unresolved:
-            threading.Thread(target=self._follow_names, name="dashboard-names", daemon=True).start()
+        threading.Thread(target=self._follow, name="dashboard-fleet", daemon=True).start()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -51,12 +49,16 @@ class Fleet:
             found += worth_showing(host, [source.latest for source in sources], now)
         return list({sighting.address: sighting for sighting in found}.values())
 
-    def _follow_names(self) -> None:
-        while not self._closed.is_set():
-            self._look()
+    def _follow(self) -> None:
+        names = [each for each in self._locations if each.is_dns]
+        # First, so that they wait for no name.
+        self._watch([Host(each.host, each) for each in self._locations if not each.is_dns])
+        self._unresolved = {each: self._unresolved[each] for each in names}
+        while names and not self._closed.is_set():
+            self._look(names)
             self._closed.wait(self._look_every)
 
-    def _look(self) -> None:
+    def _look(self, names: list[Location]) -> None:
         # A pod leaves DNS when it stops being ready, which is when it is most worth watching.
         now, unresolved = time.monotonic(), {}
         hosts = {
@@ -64,7 +66,7 @@ class Fleet:
             for host, sources in self._hosts.items()
             if not host.location.is_dns or any(source.latest.is_live(now) for source in sources)
         }
-        for location in (each for each in self._locations if each.is_dns):
+        for location in names:
             try:
                 hosts = _within_limit(hosts | set(self._look_up(location)))
             except AdminError as error:
