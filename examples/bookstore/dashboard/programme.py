@@ -17,6 +17,7 @@ from ..launcher.variant import POLICIES
 _FAULTS = (
     ("recommendations", "is down: pages get cached picks", Fault(failing=1)),
     ("inventory", "fails one call in five: retries hide it, while their budget lasts", Fault(failing=0.2)),
+    ("inventory-2", "fails every call: its callers eject it, and nothing else is hurt", Fault(failing=1)),
     ("loyalty", "is down: its breaker opens, and points wait in the outbox", Fault(failing=1)),
     ("recommendations", "takes 5 s: its bulkhead fills", Fault(delay=5)),
     ("inventory", "is down: its breakers open", Fault(failing=1)),
@@ -78,13 +79,14 @@ def _dashboard(arguments: list[str]) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def _seconds_of_changing_faults(store: Store, seconds_each: int) -> Iterator[int]:
+    targets = {**store.processes, **store.services}
     for name, description, fault in itertools.cycle(_FAULTS):
         _announce("all is well")
         yield from range(seconds_each)
-        store.services[name].set_fault(fault)
+        targets[name].set_fault(fault)
         _announce(f"{name} {description}")
         yield from range(seconds_each)
-        store.services[name].restore()
+        targets[name].restore()
 
 
 def _announce(news: str) -> None:
