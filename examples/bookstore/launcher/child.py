@@ -39,7 +39,7 @@ def run(service_name: str, name: str, settings: Settings) -> None:
         "set_fault": lambda *fields: faults.set(Fault(*fields)),
         "counts": faults.counts,
         "spans": spans.of_trace,
-        "serve_admin": lambda: resilience.serve_admin(name=service.name).address,
+        "serve_admin": lambda: resilience.serve_admin(name=service_name).address,
         "vitals": lambda: read_vitals(resilience),
     }
 
