@@ -1,6 +1,6 @@
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from .._mechanisms.ticket import Ticket
 from .._runtime import clock
 from .._runtime.grpcio_compat import context_of_rpc, time_remaining_of_rpc
 from .._runtime.workers import SerialQueue, Workers
+from .lean_pool import Job, LeanPool
 from .sync_interceptor import arriving_call
 
 # A refusal may have to wait for its request, so one slow sender must not hold up the rest.
@@ -20,10 +21,8 @@ _LONGEST_PAUSE = 0.1
 _Work = Callable[[], Any]
 
 
-class AdmittingExecutor(ThreadPoolExecutor):
-    """Applies limits before the pool's queue, and answers refusals and health checks on threads of their
-    own.
-    """
+class AdmittingExecutor(LeanPool):
+    """Applies limits before the pool's queue, and keeps refusals and health checks out of that queue."""
 
     def __init__(self, max_workers: int | None, thread_name_prefix: str, timers: Scheduler) -> None:
         super().__init__(max_workers, thread_name_prefix)
@@ -35,7 +34,7 @@ class AdmittingExecutor(ThreadPoolExecutor):
         # A call that is refused frees a permit for the next, so a long queue would otherwise nest deeply.
         self._turns = SerialQueue(lambda drain: drain())
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         work = partial(fn, *args, **kwargs)
         scope = context_of_rpc(fn)
         call = None if scope is None else scope.get(arriving_call)
@@ -47,7 +46,7 @@ class AdmittingExecutor(ThreadPoolExecutor):
             finished: Future[Any] = Future()
             self._wait(call, work, ticket, finished)
             return finished
-        if call.admission.refusal is None:
+        if call.admission.refusal is None or call.has_quick_refusal:
             return self._dispatch(call, work)
         # When refusals pile up, slowing intake leaves the flood in grpcio's own bounded queue.
         has_room = self._room_for_refusals.acquire(timeout=_LONGEST_PAUSE)
@@ -73,34 +72,28 @@ class AdmittingExecutor(ThreadPoolExecutor):
             ticket = call.admission.admit(clock.now())
         return ticket
 
-    def _dispatch(self, call: ServerCall, work: _Work) -> Future[Any]:
+    def _dispatch(self, call: ServerCall, work: _Work) -> Job:
+        job = Job(work)
+        job.add_done_callback(partial(_abandon_if_never_started, call))
         try:
-            if call.admission.refusal is not None:
-                future = self._run_aside(work, self._refusals, _REFUSAL_WORKERS)
+            if call.has_quick_refusal:
+                job.run()  # It waits for nothing, and costs less than handing it to a thread would.
+            elif call.admission.refusal is not None:
+                self._run_aside(job, self._refusals, _REFUSAL_WORKERS)
             elif call.plan.is_health_check:  # Or an orchestrator would kill a server that is only busy.
-                future = self._run_aside(work, self._health_checks, self._max_workers)
+                self._run_aside(job, self._health_checks, self._max_workers)
             else:
-                future = super().submit(work)
+                self.enqueue(job)
         except BaseException:
             call.abandon(clock.now())
             raise
-        future.add_done_callback(partial(_abandon_if_never_started, call))
-        return future
+        return job
 
-    def _run_aside(self, work: _Work, workers: Workers, max_threads: int) -> Future[Any]:
-        answered: Future[Any] = Future()
-
-        def answer() -> None:
-            try:
-                work()
-            finally:
-                answered.set_result(None)
-
+    def _run_aside(self, job: Job, workers: Workers, max_threads: int) -> None:
         try:
-            workers.run(answer, max_threads)
+            workers.run(job.run, max_threads)
         except RuntimeError:  # No thread could be started.
-            return super().submit(work)
-        return answered
+            self.enqueue(job)
 
     def _wait(self, call: ServerCall, work: _Work, ticket: Ticket, finished: Future[Any]) -> None:
         resume = partial(self._turns.put, partial(self._resume, call, ticket))

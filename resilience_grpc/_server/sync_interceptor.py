@@ -35,8 +35,12 @@ class SyncServerInterceptor(grpc.ServerInterceptor):
         if call.admission.refusal is not None:
             refusal = partial(_refuse, call)
             # An interceptor further out may count on the handler's shape.
-            is_free = is_outermost(inspect.currentframe(), is_aio=False)
-            return quick_refusal(refusal) if is_free else with_behaviour(handler, refusal, behaviour)
+            call.has_quick_refusal = is_outermost(inspect.currentframe(), is_aio=False)
+            return (
+                quick_refusal(refusal)
+                if call.has_quick_refusal
+                else with_behaviour(handler, refusal, behaviour)
+            )
         handle = partial(_handle, call, handler)
         for option in _OPTIONS:
             if hasattr(behaviour, option):

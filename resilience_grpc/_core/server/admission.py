@@ -71,7 +71,7 @@ class Admission:
                 self.retry_after = wait if self.refusal else None
         if (gate := plan.cpu_gate) is not None and gate.is_closed:
             gate.arrivals += 1
-            if self.refusal is None and gate.queue.refuses(self._level):
+            if self.refusal is None and gate.refuses(self._level):
                 self._refuse(_OVERLOADED, now)
         if (
             plan.shedder is not None

@@ -37,6 +37,7 @@ _NEARLY_ALL = 0.9
 
 class ServerCall:
     has_started = _finished = _abandoned = _on_a_thread = _is_stream = False
+    has_quick_refusal = False  # Its refusal runs no code of the user's, and needs no message.
 
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
         if plan.tenant_keys:

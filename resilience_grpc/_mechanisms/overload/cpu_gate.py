@@ -68,6 +68,10 @@ class CpuGate:
                 self.is_closed = self._cpu_time() - self._cpu_then >= _BUSY * elapsed
                 self._cost, self._short_calls = max(_CHEAPEST, elapsed / self._short_calls), 0
 
+    def refuses(self, level: int) -> bool:
+        """Not while too little is waiting to fill the next slice, or the interpreter would stand idle."""
+        return self.queue.refuses(level) and len(self._tickets) > self._slice()
+
     def enter(self, holder: Hashable, level: int, time_left: float, now: float) -> bool | Ticket:
         """After a ticket, `claim_ticks` says whether the caller must start calling `tick`."""
         with self._lock:
@@ -141,7 +145,7 @@ class CpuGate:
             decided.append(ticket := self.queue.best())
             self._decide(ticket, now <= ticket.useful_until or not self.queue.is_overloaded)
             self._started += bool(ticket.granted)
-        self.queue.note_turn(was_idle=not self._tickets)
+        self.queue.note_turn(was_idle=not self.queue.has_any_under_cutoff)
         if not self._tickets and not self.queue.is_overloaded:
             self.is_closed = False
         return decided

@@ -35,6 +35,10 @@ class RankedQueue:
     def is_overloaded(self) -> bool:
         return self._cutoff < _TOP
 
+    @property
+    def has_any_under_cutoff(self) -> bool:
+        return any(entry[0] < self._cutoff for lane in self._lanes for entry in lane.values())
+
     def admitted_ranks(self, level: int) -> int:
         """How many are being served at this level's priority."""
         return max(0, min(RANKS, int(self._cutoff) - level // RANKS * RANKS))

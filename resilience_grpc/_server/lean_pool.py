@@ -1,0 +1,141 @@
+"""A `ThreadPoolExecutor` that costs less for each piece of work.
+
+Its threads are the base class's own, with their names, their limit and their joining at exit. Each runs a
+loop of ours, which hands work to the thread that was idle last, and ends soon after the work does.
+"""
+
+import logging
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+_log = logging.getLogger("resilience_grpc")
+_LINGER = 0.2  # The most that an idle thread can delay the interpreter's exit.
+
+
+class Job:
+    """As much of a future as grpcio uses."""
+
+    __slots__ = ("_callbacks", "_is_done", "_work")
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._work: Callable[[], object] | None = work
+        self._callbacks: deque[Callable[[Any], object]] = deque()
+        self._is_done = False
+
+    def add_done_callback(self, callback: Callable[[Any], object]) -> None:
+        self._callbacks.append(callback)
+        if self._is_done:
+            self._notify()
+
+    def run(self) -> None:
+        work, self._work = self._work, None
+        try:
+            if work is not None:
+                work()
+        except BaseException:
+            pass  # grpcio logs what a handler raises, and never asks for this result.
+        self._is_done = True
+        self._notify()
+
+    def cancel(self) -> None:
+        self._work = None
+        self.run()
+
+    def _notify(self) -> None:
+        # Popping is atomic, so each callback runs once, with no lock.
+        while self._callbacks:
+            try:
+                self._callbacks.popleft()(self)
+            except IndexError:
+                return
+            except Exception:
+                _log.exception("A callback raised")
+
+
+class _FullJob:
+    def __init__(self, work: Callable[[], object]) -> None:
+        self.future: Future[Any] = Future()
+        self._work = work
+
+    def run(self) -> None:
+        if self.future.set_running_or_notify_cancel():
+            try:
+                self.future.set_result(self._work())
+            except BaseException as error:
+                self.future.set_exception(error)
+                del self  # The error's traceback holds this frame.
+
+    def cancel(self) -> None:
+        self.future.cancel()
+
+
+class LeanPool(ThreadPoolExecutor):
+    def __init__(self, max_workers: int | None, thread_name_prefix: str) -> None:
+        super().__init__(max_workers, thread_name_prefix)
+        self._turn = threading.RLock()
+        self._jobs: deque[Job | _FullJob] = deque()
+        self._idle: list[queue.SimpleQueue[Job | _FullJob | None]] = []
+        self._serving = 0
+        self._is_shut = False
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        self.enqueue(job := _FullJob(partial(fn, *args, **kwargs)))
+        return job.future
+
+    def enqueue(self, job: Job | _FullJob) -> None:
+        with self._turn:
+            if self._is_shut:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if self._idle:
+                self._idle.pop().put(job)
+                return
+            self._jobs.append(job)
+            if self._serving < self._max_workers:
+                try:
+                    super().submit(self._serve)
+                except RuntimeError:
+                    if not self._serving:  # No thread could be started, and none will come to it.
+                        self._jobs.pop()
+                        raise
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._turn:
+            self._is_shut = True
+            dropped = [self._jobs.popleft() for _ in range(len(self._jobs) * cancel_futures)]
+            while self._idle:
+                self._idle.pop().put(None)
+        for job in dropped:
+            job.cancel()
+        super().shutdown(wait)
+
+    def _serve(self) -> None:
+        inbox: queue.SimpleQueue[Job | _FullJob | None] = queue.SimpleQueue()
+        with self._turn:
+            if not self._jobs:
+                return
+            self._serving += 1
+        while (job := self._next(inbox)) is not None:
+            job.run()
+            del job
+
+    def _next(self, inbox: "queue.SimpleQueue[Job | _FullJob | None]") -> Job | _FullJob | None:
+        with self._turn:
+            if self._jobs:
+                return self._jobs.popleft()
+            if self._is_shut:
+                return None
+            self._idle.append(inbox)
+        try:
+            return inbox.get(timeout=_LINGER)
+        except queue.Empty:
+            with self._turn:
+                if inbox not in self._idle:  # It was handed work at the last moment.
+                    return inbox.get()
+                self._idle.remove(inbox)
+                self._serving -= 1
+                return None
