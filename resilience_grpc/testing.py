@@ -10,7 +10,6 @@ import grpc
 
 from ._core.events import CallRecord, counted
 from ._core.faults import DETAILS, FaultRule, InjectedFault, Injection
-from ._core.plans.routes import Route
 from ._mechanisms.breaker import State
 from ._policy.loader import METHOD_NAME, SERVICE_NAME
 from ._resilience import Resilience
@@ -84,14 +83,13 @@ def advance_clock(seconds: float) -> None:
 def force_breaker(
     resilience: Resilience, method: str, state: Literal["open", "closed"] | None, *, target: str | None = None
 ) -> None:
-    """Holds a method's breaker in a state, until this is called with None. No call need have been made."""
+    """Holds the breakers of a method or service in a state, until this is called with None."""
     if state not in _FORCED:
         raise ValueError(f"expected 'open', 'closed' or None, not {state!r}")
     registry, name = resilience._registry, _checked(method)
-    plan = registry.client_plan(Route(f"/{name}" if "/" in name else f"/{name}/", False, target))
-    if plan.breaker is None or (plan.breaker_name != name and "/" not in name):
+    if not any(level.settings.circuit_breaker for level in registry.policy.client.levels()):
         raise ValueError(f"the policy gives {name!r} no circuit breaker")
-    registry.force_breaker(plan.breaker_name, target, _FORCED[state], clock.now())
+    registry.force_breakers(name, target, _FORCED[state], clock.now())
 
 
 def reset(resilience: Resilience) -> None:

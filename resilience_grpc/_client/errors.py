@@ -227,6 +227,9 @@ class AioAnswer:
     def __init__(self, response: Any, origin: Any, trailers: Any) -> None:
         self._response, self._origin, self._trailers = response, origin, trailers
 
+    def done(self) -> bool:
+        return True
+
     def cancel(self) -> bool:
         return False
 

@@ -53,6 +53,7 @@ class Method:
         self._balancer: Balancer | None = None
         self._endpoints = Endpoints(endpoint_on) if attachment.pool and endpoint_on else None
         self._route = attachment.route(method, shape)
+        self._config = attachment.pool and attachment.pool.method_configs.of(self._route)
         self._shape = shape
         self._prober = prober
         self._epoch: object = None
@@ -72,6 +73,8 @@ class Method:
         plan, now = self.plan(), clock.now()
         if plan.limiter is not None:
             self._threads.loops.end_calls_of_closed_loops()
+        if self._config and (longest := self._config.timeout) is not None:
+            timeout = longest if timeout is None else min(timeout, longest)
         call = ClientCall(plan.for_tenant(options[0], now) if plan.tenant_keys else plan, timeout, now)
         call.balancer = self._balancer
         return call
@@ -81,7 +84,8 @@ class Method:
         call.hints = self._hints
         if self.attachment.is_closed and not call.running:
             call.balancer = None  # So that grpcio says what it has to say of a closed channel.
-        call.waits_for_ready = bool(call.plan.wait_for_ready if options[2] is None else options[2])
+        choices = options[2], call.plan.wait_for_ready, self._config and self._config.wait_for_ready
+        call.waits_for_ready = bool(next((each for each in choices if each is not None), False))
         if call.plan.counts_repeats and not self._shape.streams_requests:
             call.count_repeats(self._hints, partial(requests, None))
 

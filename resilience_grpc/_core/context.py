@@ -92,6 +92,8 @@ class RequestContext:
         """For a stream that has sent a message: its caller can no longer retry it."""
         self.attempt = 1
         self.sealed = False
+        if self.failures:
+            self.failures.clear()
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -101,17 +103,28 @@ class RequestContext:
 
 
 class NestedContext(RequestContext):
-    """A tighter deadline or priority for some of a request's calls. All else is the request's own."""
+    """A tighter deadline or priority for some of a request's calls. All else is the request's own.
+
+    A task may outlive the block and still work for the request, or outlive the request and still be in the
+    block.
+    """
 
     def __init__(self, outer: RequestContext, deadline: float, priority: Priority) -> None:
-        self._outer = outer
-        self.deadline, self.priority = min(deadline, outer.deadline), priority
-        self.rank, self.calls, self.failures = outer.rank, outer.calls, outer.remembered_failures()
+        self._outer, self._deadline, self._has_exited = outer, deadline, False
+        self.priority, self.rank, self.calls, self.failures = (
+            priority,
+            outer.rank,
+            outer.calls,
+            outer.remembered_failures(),
+        )
 
-    attempt = property(lambda self: self._outer.attempt)
-    sealed = property(lambda self: self._outer.sealed)
-    cancelled = property(lambda self: self._outer.cancelled)
-    is_over = property(lambda self: self._outer.is_over)
+    attempt = property(lambda self: 1 if self._outer.is_over else self._outer.attempt)
+    sealed = property(lambda self: self._outer.sealed and not self._outer.is_over)
+    cancelled = property(lambda self: self._outer.cancelled and not self._outer.is_over)
+    is_over = property(lambda self: self._outer.is_over and self._has_exited)
+    deadline = property(
+        lambda self: min(self._deadline, math.inf if self._outer.is_over else self._outer.deadline)
+    )
 
     def learn(self, report: Trailer) -> None:
         self._outer.learn(report)
@@ -120,8 +133,7 @@ class NestedContext(RequestContext):
         self._outer.expect_side_effects()
 
     def loosen(self) -> None:
-        """For tasks that outlive the block, and still work for the request."""
-        self.deadline, self.priority = self._outer.deadline, self._outer.priority
+        self._deadline, self.priority, self._has_exited = math.inf, self._outer.priority, True
 
 
 class DetachedContext(RequestContext):

@@ -27,7 +27,7 @@ class Exchange:
 
     ticket: Ticket | None = None  # Its place in a queue, if it has had to wait.
     _code = StatusCode.UNKNOWN
-    _is_watched = _has_read = _is_mid_body = False
+    _is_watched = _has_responded = _has_read = _is_mid_body = False
     _readers = 0
     _ahead: tuple[asyncio.Future[Any], ...] = ()
 
@@ -37,7 +37,7 @@ class Exchange:
     def send(self, message: Any) -> Awaitable[None]:
         call = self._call
         if message["type"] == "http.response.start":
-            self._code = code_of(message["status"])
+            self._code, self._has_responded = code_of(message["status"]), True
             if not _has_length(message.get("headers")):
                 call.begin_stream(clock.now(), self._code)
         elif message.get("more_body"):
@@ -78,6 +78,8 @@ class Exchange:
         self._has_read, self._is_mid_body = True, message.get("more_body", False)
         if message["type"] == "http.disconnect":
             self._call.abandon(clock.now())
+            # That is how a stream usually ends, and its clean-up and background tasks are still to come.
+            self._call.request.is_over |= self._has_responded
             if self.ticket is not None:
                 self.ticket.notify()
         return message
@@ -102,6 +104,6 @@ class Exchange:
 def _has_length(headers: Any) -> bool:
     if isinstance(headers, (list, tuple)):  # Reading an iterator would use it up.
         for name, _ in headers:
-            if name == b"content-length":
+            if name.lower() == b"content-length":
                 return True
     return False

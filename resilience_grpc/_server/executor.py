@@ -16,6 +16,7 @@ from .sync_interceptor import arriving_call
 # A refusal may have to wait for its request, so one slow sender must not hold up the rest.
 _REFUSAL_WORKERS = 8
 _MAX_QUEUED_REFUSALS = 1024
+_MAX_WATCHES = 1024
 _LONGEST_PAUSE = 0.1
 
 _Work = Callable[[], Any]
@@ -29,6 +30,7 @@ class AdmittingExecutor(LeanPool):
         self._timers = timers
         self._refusals = Workers("resilience-refusals")
         self._health_checks = Workers("resilience-health")
+        self._watches = Workers("resilience-watches")
         self._room_for_refusals = threading.Semaphore(_MAX_QUEUED_REFUSALS)
         self._waiting: dict[ServerCall, tuple[Ticket, _Work, Future[Any], Timer]] = {}
         # A call that is refused frees a permit for the next, so a long queue would otherwise nest deeply.
@@ -65,6 +67,7 @@ class AdmittingExecutor(LeanPool):
         super().shutdown(wait, cancel_futures=cancel_futures)
         self._refusals.close()
         self._health_checks.close()
+        self._watches.close()
 
     def _admit(self, call: ServerCall) -> Ticket | None:
         ticket = call.admission.admit(clock.now(), self._timers)
@@ -81,7 +84,9 @@ class AdmittingExecutor(LeanPool):
             elif call.admission.refusal is not None:
                 self._run_aside(job, self._refusals, _REFUSAL_WORKERS)
             elif call.plan.is_health_check:  # Or an orchestrator would kill a server that is only busy.
-                self._run_aside(job, self._health_checks, self._max_workers)
+                # Behind many interceptors, each client's watch holds a thread for good.
+                workers = self._watches if call.plan.streaming else self._health_checks
+                self._run_aside(job, workers, _MAX_WATCHES if call.plan.streaming else self._max_workers)
             else:
                 self.enqueue(job)
         except BaseException:

@@ -1,7 +1,9 @@
 """A request that does not arrive over gRPC or HTTP: a job, a message from a queue, a script."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from contextvars import Token
+from typing import Any
 
 from grpc import StatusCode
 
@@ -28,8 +30,8 @@ class RequestBlock:
         self._exit, now, outer = ExitStack(), clock.now(), current_request.get()
         is_outermost = outer is None or outer.is_over
         request = self._begin(now) if outer is None or is_outermost else self._tighten(outer, now)
-        self._exit.callback(current_request.reset, current_request.set(request))
-        self._exit.callback(chosen_priority.reset, chosen_priority.set(None))
+        self._exit.callback(_reset, current_request.set(request))
+        self._exit.callback(_reset, chosen_priority.set(None))
 
     def __exit__(self, *exc_info: object) -> None:
         assert self._exit is not None
@@ -61,6 +63,11 @@ class RequestBlock:
         nested = NestedContext(outer, now + self._timeout, priority)
         self._exit.callback(nested.loosen)
         return nested
+
+
+def _reset(token: Token[Any]) -> None:
+    with suppress(ValueError):  # An async generator that is dropped is closed in another context.
+        token.var.reset(token)
 
 
 def _code_of(error: BaseException | None) -> StatusCode:

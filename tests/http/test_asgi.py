@@ -121,6 +121,37 @@ def test_a_stream_has_no_deadline_and_is_no_load_but_keeps_a_fixed_limit(rig):
     assert result(stream).body == b"None!"
 
 
+def test_the_background_task_of_a_stream_whose_client_has_left_can_still_call(rig):
+    resilience, app, seen = rig.policy(), FastAPI(), []
+    call = rig.client("aio", rig.server("aio", Script()), resilience).method()
+
+    async def afterwards():
+        seen.append(await call(b"sent"))
+
+    @app.get("/")
+    async def route(tasks: BackgroundTasks):
+        async def events():
+            yield "first"
+            await asyncio.sleep(PATIENCE)
+
+        tasks.add_task(afterwards)
+        return StreamingResponse(events())
+
+    visit = AsgiVisit(resilience.asgi(app)).start()
+    eventually(lambda: len(visit.sent) == 2)
+    visit.disconnect()
+    eventually(lambda: seen == [b"sent"])
+
+
+def test_a_length_in_capitals_as_django_sends_it_is_no_stream(rig):
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"Content-Length", b"0")]})
+        await send({"type": "http.response.body", "body": b""})
+
+    result(AsgiVisit((resilience := rig.policy()).asgi(app)).start())
+    assert resilience.snapshot().methods[0].latency.count == 1
+
+
 def test_a_background_task_inherits_nothing_and_holds_no_permit(rig):
     resilience = rig.policy(server="timeout: 1m, concurrency: {limit: 1}")
     script, app, seen = Script(Act(hold=(gate := rig.gate()))), FastAPI(), []

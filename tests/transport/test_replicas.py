@@ -1,17 +1,19 @@
 """Channels with replicas, on real servers."""
 
 import gc
+import json
 import logging
 import queue
 import socket
 from collections import Counter
+from functools import partial
 
 import grpc
 import pytest
 from cryptography import x509
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from resilience_grpc import Rejected, ReplicaEjected, Resilience
+from resilience_grpc import Rejected, ReplicaEjected, Resilience, testing
 from tests.support.certificates import self_signed
 from tests.support.clients import STYLES
 from tests.support.plans import reload
@@ -292,3 +294,75 @@ def test_addresses_as_people_write_them(text, expected):
 def test_a_bad_address_is_refused_at_once(address):
     with pytest.raises(ValueError, match="address"):
         Resilience.from_yaml("version: 1").channel(address)
+
+
+class Wrapping(grpc.ServerInterceptor):
+    """As tracing interceptors do, it hides from grpcio that the stock health watch needs no thread."""
+
+    def intercept_service(self, continuation, details):
+        handler = continuation(details)
+        if not details.method.endswith("/Watch"):
+            return handler
+        return handler._replace(unary_stream=lambda request, context: handler.unary_stream(request, context))
+
+
+def test_a_watch_that_holds_a_servers_only_thread_is_given_up_and_health_is_polled(rig, runtime):
+    crowded, other = replica(rig, workers=1, outer=[Wrapping()]), replica(rig)
+    addresses, policy = [crowded.address], rig.policy(OFTEN)
+    client = rig.balanced(runtime, lambda: addresses, policy)
+    eventually(lambda: client.call(timeout=0.1).code is OK and client.call(timeout=0.1).code is OK)
+    addresses.append(other.address)
+    crowded.health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
+    eventually(lambda: states(policy) == {"serving": 1, "unreachable": 1})
+
+
+def test_our_executor_lends_watches_no_worker(rig):
+    server = replica(rig, resilience=rig.policy(), workers=1, outer=[Wrapping()])
+    for client in [rig.balanced("sync", [server], rig.policy()) for _ in range(3)]:
+        assert client.call(timeout=PATIENCE).code is OK
+
+
+def test_a_watch_that_fills_a_servers_limit_is_given_up(rig):
+    servicer = LOOP.call(health.aio.HealthServicer)
+    LOOP.run(servicer.set("", health_pb2.HealthCheckResponse.SERVING))
+    setup = partial(health_pb2_grpc.add_HealthServicer_to_server, servicer)
+    client = rig.balanced(
+        "sync", [rig.server("aio", Script(), setup=setup, maximum_concurrent_rpcs=1)], rig.policy(OFTEN)
+    )
+    eventually(lambda: client.call(timeout=0.1).code is OK)
+
+
+def test_a_replica_that_refuses_the_watch_still_gets_its_calls(rig, runtime):
+    class RefusingHealth(grpc.ServerInterceptor):
+        def intercept_service(self, continuation, details):
+            if "Health" not in details.method:
+                return continuation(details)
+            return grpc.unary_unary_rpc_method_handler(
+                lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "")
+            )
+
+    servers = [replica(rig), replica(rig, outer=[RefusingHealth()])]
+    client = rig.balanced(runtime, servers, rig.policy(OFTEN))
+    eventually(lambda: client.call().code is OK and servers[1].script.visits)
+
+
+def test_a_service_configs_timeout_and_wait_for_ready_cover_the_wait_for_a_replica(rig, runtime):
+    entry = {"name": [{"service": "test.Echo"}], "waitForReady": True, "timeout": "0.05s"}
+    options = [("grpc.service_config", json.dumps({"methodConfig": [entry]}))]
+    client = rig.balanced(runtime, [unused_address()], rig.policy(), options=options)
+    assert client.call().code is grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+def test_a_look_up_that_hangs_does_not_stop_later_ones(rig):
+    server, gate, hung = replica(rig), rig.gate(), []
+
+    def hang_once():
+        if not hung:
+            hung.append(True)
+            gate.wait(PATIENCE)
+        return [server.address]
+
+    waiting = rig.balanced("sync", hang_once, rig.policy(OFTEN)).start()
+    eventually(lambda: hung)
+    testing.advance_clock(2)
+    assert waiting.observed().responses

@@ -164,7 +164,7 @@ def test_answers_other_channels_and_calls_outside_a_request_are_no_repeats(rig):
         ]
         with resilience_grpc.detached():
             assert code_of(primary) is Code.UNAVAILABLE
-        testing.advance_clock(61)
+        testing.advance_clock(2)
         assert code_of(primary) is Code.UNAVAILABLE
     assert [code_of(primary) for _ in range(3)] == [Code.UNAVAILABLE] * 3
 
@@ -186,3 +186,24 @@ def test_a_loop_is_ended_by_whatever_would_end_our_own_retries(rig, settings, re
     refusal = raised.value.__cause__
     assert isinstance(refusal, Rejected) and (refusal.reason, len(script.visits)) == (reason, sent)
     assert "UNAVAILABLE: down" in refusal.details()
+
+
+def test_a_long_poll_that_times_out_as_its_caller_chose_is_no_failure(rig):
+    policy = rig.policy(client=f"timeout: 30s, {REPEATS}")
+    poll = rig.client("sync", rig.server("sync", Script(Act(hold=rig.gate()))), policy).method()
+    with policy.request(JOB):
+        for _ in range(6):
+            with pytest.raises(grpc.RpcError) as raised:
+                poll(b"a", timeout=0.01)
+            assert raised.value.code() is Code.DEADLINE_EXCEEDED
+
+
+def test_a_nested_block_keeps_its_own_deadline_when_the_outer_one_ends(rig):
+    policy = rig.policy()
+    with policy.request(JOB, timeout=10):
+        task = contextvars.copy_context()
+        task.run((block := policy.request(JOB, timeout=100)).__enter__)
+        assert task.run(remaining_time) <= 10
+    assert 10 < task.run(remaining_time) <= 100
+    block.__exit__(None, None, None)  # In another context, as when an async generator is dropped.
+    assert task.run(remaining_time) is None

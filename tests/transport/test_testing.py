@@ -1,6 +1,7 @@
 """Injected faults, hand-made fakes, and the rest of what users test their policies with."""
 
 import logging
+from unittest import mock
 
 import grpc
 import pytest
@@ -198,3 +199,31 @@ def test_a_hand_made_error_that_outlasts_the_retries_is_what_the_caller_gets(rig
     with pytest.raises(Fake):
         method(b"") if runtime == "sync" else LOOP.run(call())
     assert inner.times == 97
+
+
+@pytest.mark.parametrize(
+    ("settings", "response"), [(RETRY, b"real"), ("fallback: {handler: stand_in}", b"lesser")]
+)
+def test_a_mock_channel_gets_retries_and_fallbacks(rig, runtime, settings, response):
+    """The mock is the user's, and stands for no behaviour of grpcio's."""
+    policy = rig.policy(client=settings)
+    policy.fallback("stand_in")(lambda request, error: b"lesser")
+    channel = mock.MagicMock(spec=grpc.Channel if runtime == "sync" else grpc.aio.Channel)
+    kind = mock.MagicMock if runtime == "sync" else mock.AsyncMock
+    channel.unary_unary.return_value = kind(side_effect=[Fake(), b"real", b"again"])
+    method = policy.intercept_channel(channel).unary_unary(f"/{UNARY_METHOD}")
+
+    async def call():
+        return await method(b"")
+
+    assert (method(b"") if runtime == "sync" else LOOP.run(call())) == response
+
+
+def test_a_forced_breaker_holds_for_every_target(rig):
+    policy, server = rig.policy(client="circuit_breaker: {}"), rig.server("sync", Script())
+    used, unused = (rig.client("sync", server, policy, "replicas", target=name) for name in "ab")
+    assert used.call().responses
+    testing.force_breaker(policy, "test.Echo", "open")
+    assert used.call().error.reason == unused.call().error.reason == "circuit_open"
+    testing.force_breaker(policy, "test.Echo", None)
+    assert used.call().responses and unused.call().responses

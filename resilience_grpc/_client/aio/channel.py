@@ -9,6 +9,7 @@ from ..._runtime import clock
 from ..._runtime.grpcio_compat import loop_of
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from ..endpoint import Endpoint
+from ..fakes import aio_call_of
 from ..handled import handled
 from ..method import looking_beneath
 from ..probers import AioProber
@@ -61,8 +62,7 @@ class _StreamStream(_StreamRequest, grpc.aio.StreamStreamMultiCallable):  # type
 
 def aio_endpoint(channel: Any, shape: Shape, method: str, *args: Any, **kwargs: Any) -> Endpoint:
     inner = getattr(channel, shape.name)(handled(method), *args, **kwargs)
-    # Calling the object itself, and not its `__call__`, would build a dict of the keywords.
-    return Endpoint(looking_beneath(channel, *args, **kwargs), inner.__call__)
+    return Endpoint(looking_beneath(channel, *args, **kwargs), aio_call_of(inner))
 
 
 class AioChannel(grpc.aio.Channel):

@@ -79,7 +79,11 @@ class AioMethod(Method):
             self._hints.hints or self.attachment.is_closed or (metadata and may_reject_metadata(metadata))
         )
         balancer = self._balancer
-        if is_unusual or not plan.is_fast or (balancer and (wait_for_ready or plan.wait_for_ready)):
+        if (
+            is_unusual
+            or not plan.is_fast
+            or (balancer and (wait_for_ready or plan.wait_for_ready or self._config))
+        ):
             return self.start(request, timeout, *options)
         scheduler = self._scheduler or self._on_current_loop()
         call = ClientCall(plan, timeout, clock.now())

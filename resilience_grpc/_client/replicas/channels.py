@@ -12,6 +12,8 @@ from typing import Any
 
 import grpc
 
+from ..._core.classify import reply_in
+from ..._core.client.health_probe import CHECK
 from ..._mechanisms.replicas.balancer import POLL
 from ..._mechanisms.replicas.replica import Connectivity
 from ..._runtime.grpcio_compat import copy_interceptors, loop_of
@@ -21,7 +23,7 @@ from ..aio.channel import AioChannel
 from ..attachment import Attachment
 from ..sync.channel import SyncChannel
 from .addresses import Address, Addresses, is_for_grpcio
-from .connection import ChannelOptions, Dialler
+from .connection import ChannelOptions, Dialler, OnHealth
 from .pool import Pool
 
 _State = grpc.ChannelConnectivity
@@ -32,6 +34,7 @@ _STATES = {
     Connectivity.DOWN: _State.TRANSIENT_FAILURE,
 }
 _TEMPLATE = "ipv4:127.0.0.1:1"
+_HEALTH_TIMEOUT = 0.8
 _STATE_POLL = 4 * POLL
 
 Subscriber = Callable[[grpc.ChannelConnectivity], None]
@@ -84,11 +87,11 @@ class BalancedAioChannel(AioChannel):
         template: grpc.aio.Channel,
         attachment: Attachment,
         pool: Pool,
-        closing: set["asyncio.Task[None]"],
+        tasks: set["asyncio.Task[None]"],
     ) -> None:
         attachment.pool = self._pool = pool
         super().__init__(template, attachment)
-        self._closing = closing
+        self._tasks = tasks
 
     def get_state(self, try_to_connect: bool = False) -> grpc.ChannelConnectivity:
         if self._attachment.is_closed:
@@ -111,7 +114,7 @@ class BalancedAioChannel(AioChannel):
     async def close(self, grace: float | None = None) -> None:
         await super().close(grace)
         self._pool.close()
-        await asyncio.gather(*self._closing)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
 def open_channel(
@@ -125,10 +128,19 @@ def open_channel(
     def dial(target: str, options: ChannelOptions) -> grpc.Channel:
         return grpc.intercept_channel(_dial(grpc, target, credentials, options), *interceptors)
 
-    dialler = Dialler(dial, lambda channel: channel.close(), options, authority)
+    def ask(channel: Any, on_health: OnHealth) -> None:
+        def block() -> None:
+            try:
+                on_health(grpc.StatusCode.OK, channel.unary_unary(CHECK)(b"", timeout=_HEALTH_TIMEOUT))
+            except Exception as error:
+                on_health(_code_in(error), b"")
+
+        threads.run_on_worker(block)
+
+    threads = attachment.threads  # The connections must not hold the attachment, which holds the pool.
+    dialler = Dialler(dial, lambda channel: channel.close(), ask, options, authority)
     if is_for_grpcio(addresses):
         return SyncChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
-    threads = attachment.threads
     pool = Pool(addresses, dialler, attachment.registry, threads, attachment.target, threads.timers)
     return BalancedChannel(dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE), False)), attachment, pool)
 
@@ -148,22 +160,30 @@ def open_aio_channel(
         copy_interceptors(template, channel := dial(target, options))
         return channel
 
-    def close(channel: grpc.aio.Channel) -> None:
+    def spawn(work: Callable[..., Any], *arguments: Any) -> None:
         if not loop.is_closed():
-            closing.add(task := loop.create_task(channel.close()))
-            task.add_done_callback(closing.discard)
+            tasks.add(task := loop.create_task(work(*arguments)))
+            task.add_done_callback(tasks.discard)
+
+    async def ask(channel: Any, on_health: OnHealth) -> None:
+        try:
+            on_health(grpc.StatusCode.OK, await channel.unary_unary(CHECK)(b"", timeout=_HEALTH_TIMEOUT))
+        except Exception as error:
+            on_health(_code_in(error), b"")
 
     if is_for_grpcio(addresses):
         return AioChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
-    closing: set[asyncio.Task[None]] = set()
-    dialler = Dialler(dial_like_template, close, options, authority)
+    tasks: set[asyncio.Task[None]] = set()
+    dialler = Dialler(
+        dial_like_template, lambda channel: spawn(channel.close), partial(spawn, ask), options, authority
+    )
     template = dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE), False))
     loop = loop_of(template) or asyncio.get_event_loop()
     threads = attachment.threads
     pool = Pool(
         addresses, dialler, attachment.registry, threads, attachment.target, LoopScheduler(loop, threads)
     )
-    return BalancedAioChannel(template, attachment, pool, closing)
+    return BalancedAioChannel(template, attachment, pool, tasks)
 
 
 def _dial(module: Any, target: str, credentials: Any, options: ChannelOptions, **others: Any) -> Any:
@@ -171,6 +191,10 @@ def _dial(module: Any, target: str, credentials: Any, options: ChannelOptions, *
         if credentials is None:
             return module.insecure_channel(target, options, **others)
         return module.secure_channel(target, credentials, options, **others)
+
+
+def _code_in(error: Exception) -> grpc.StatusCode:
+    return grpc.StatusCode.UNKNOWN if (reply := reply_in(error)) is None else reply.code
 
 
 def _with_authority(options: ChannelOptions, authority: str | None) -> ChannelOptions:

@@ -1,13 +1,12 @@
 """Keeps one channel's connections in step with its addresses, off the call path."""
 
-import math
 import os
 import threading
 import weakref
 from collections.abc import Hashable
 from contextvars import Context
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._core.plans.registry import Registry
 from ..._core.scheduler import Scheduler
@@ -15,16 +14,23 @@ from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.replica import Connectivity, Replica
 from ..._mechanisms.replicas.subset import Subset
 from ..._runtime.threads import Threads
-from .addresses import Address, Addresses, Name, look_up, parse
-from .connection import Dialler, GrpcConnection
+from .addresses import Address, Addresses
+from .connection import Dialler, GrpcConnection, Health
+from .method_configs import MethodConfigs
+from .resolver import Resolver
 
 _TICK = 1.0
+_EARLY = 0.002  # A timer may fire this much before its time.
+_RETRIES_IN_CONFIG = (
+    "The service config for %r has retries, which stay on the replica that failed. Move them to the policy, "
+    "as `resilience-grpc import` does."
+)
 
 
 class _Retired(NamedTuple):
     """A connection that is closed once these attempts are over."""
 
-    connection: GrpcConnection
+    connection: Any
     replica: Replica
     leases: set[Hashable] | None  # None: all of the replica's.
 
@@ -46,10 +52,11 @@ class Pool:
         target: str | None,
         scheduler: Scheduler,
     ) -> None:
-        self._source = addresses if callable(addresses) else parse(addresses)
-        if not self._source:
-            raise ValueError("the list of addresses is empty")
-        self._dialler, self._registry, self._threads = dialler, registry, threads
+        self._resolver = Resolver(addresses, threads, scheduler, registry.observer)
+        self.method_configs = MethodConfigs(dialler.service_config)
+        if self.method_configs.has_retries:
+            registry.observer.warn(_RETRIES_IN_CONFIG, target)
+        self._dialler, self._registry = dialler, registry
         self._target, self._scheduler = target, scheduler
         self._lock = threading.RLock()
         self._pid: int | None = None
@@ -70,7 +77,7 @@ class Pool:
                 weakref.finalize(
                     self, self._scheduler.call_soon, partial(_close_all, self._open)
                 ).atexit = False
-                self._resolve(self._scheduler.now())
+                self._resolver.ask(self._resolved, self._scheduler.now())
                 # In a context of its own, or it would keep the first caller's request alive.
                 Context().run(self._scheduler.call_soon, partial(_tick, weakref.ref(self)))
             else:
@@ -99,12 +106,10 @@ class Pool:
             self._registry.policy.replicas_for(self._target), self._target, self._registry.random
         )
         self._subset = Subset(self._registry.random())
-        self._addresses: dict[str, Address] = {}
-        self._answers: dict[Name, list[Address]] = {}
+        self._resolver.reset()
         self._down: set[str] = set()
         self._open: set[GrpcConnection] = set()
         self._retired: list[_Retired] = []
-        self._resolved_at, self._is_resolving = -math.inf, False
 
     def _tick(self) -> None:
         now, balancer = self._scheduler.now(), self.balancer
@@ -114,86 +119,58 @@ class Pool:
             self._close_drained()
             balancer.review(now)
             for replica in balancer.replicas:
-                if replica.has_gone_silent(now):
-                    self._replace_connection(replica)
+                self._look_after(replica, now)
             # With every replica gone, new ones have probably taken their place.
-            if (
-                now >= self._resolved_at + period * 0.99
-                or balancer.connectivity(now) is not Connectivity.SERVING
-            ):
-                self._resolve(now)
+            is_due = now + _EARLY >= self._resolver.asked_at + period
+            if is_due or balancer.connectivity(now) is not Connectivity.SERVING:
+                self._resolver.ask(self._resolved, now)
 
-    def _resolve(self, now: float) -> None:
-        source = self._source
-        if self._is_resolving:
-            return
-        self._resolved_at, self._is_resolving = now, True
-        if callable(source) or any(isinstance(each, Name) for each in source):
-            self._threads.run_on_worker(self._look_up)
-        else:
-            self._resolved(self._expand(source))
+    def _look_after(self, replica: Replica, now: float) -> None:
+        connection: Any = replica.connection
+        is_silent = replica.has_gone_silent(now)
+        # A watch holds a slot on the server, and often a thread, so it may be the very cause of either.
+        if connection.health is Health.WATCHED and (
+            is_silent or replica.was_full or connection.refuses_watch
+        ):
+            self._replace_connection(replica, Health.POLLED)
+        elif is_silent:
+            self._replace_connection(replica, connection.health)
+        elif connection.health is Health.POLLED or connection.connectivity() is not Connectivity.SERVING:
+            connection.ask_health(now)
 
-    def _look_up(self) -> None:
-        addresses: list[Address] = []
-        try:
-            addresses = self._expand(parse(self._source()) if callable(self._source) else self._source)
-        except Exception as error:
-            self._registry.observer.warn(
-                "Finding the replicas of %r failed", self._target or self._source, error=error
-            )
-        finally:
-            self._scheduler.call_soon(partial(self._resolved, addresses))
-
-    def _expand(self, entries: list[Address | Name]) -> list[Address]:
-        # A name that has never had an answer is left to grpcio, which has a resolver and errors of its own.
-        self._answers = {
-            name: look_up(name) or self._answers.get(name) or [Address(str(name))]
-            for name in entries
-            if isinstance(name, Name)
-        }
-        return [
-            each
-            for entry in entries
-            for each in (self._answers[entry] if isinstance(entry, Name) else [entry])
-        ]
-
-    def _resolved(self, addresses: list[Address]) -> None:
+    def _resolved(self) -> None:
         with self._lock:
-            self._is_resolving = False
             if not self._is_closed:
-                self._addresses = {each.target: each for each in addresses} or self._addresses
-                self._down = {
-                    each.address
-                    for each in self.balancer.replicas
-                    if each.connection.connectivity() is Connectivity.DOWN
-                }
+                states = {each.address: each.connection.connectivity() for each in self.balancer.replicas}
+                self._down = {address for address, state in states.items() if state is Connectivity.DOWN}
                 self._connect()
 
     def _connect(self) -> None:
         balancer, settings = self.balancer, self._registry.policy.replicas_for(self._target)
-        if self._is_resolving and balancer.is_resolving:
+        if (addresses := self._resolver.addresses) is None:
             return
+        health = Health.WATCHED if settings.watch_health else Health.IGNORED
         old = {each.address: each for each in balancer.replicas}
-        replicas = []
-        for target in self._subset.choose(self._addresses, self._down, settings.max_connections):
-            replica = old.pop(target, None) or Replica(target, self._dial(target, settings.watch_health))
-            replicas.append(replica)
+        replicas = [
+            old.pop(target) if target in old else Replica(target, self._dial(addresses[target], health))
+            for target in self._subset.choose(addresses, self._down, settings.max_connections)
+        ]
         was_watching = balancer.settings.watch_health
         balancer.update(replicas, settings, self._scheduler.now())
-        self._retired += [_Retired(each.connection, each, None) for each in old.values()]  # type: ignore[arg-type]
+        self._retired += [_Retired(each.connection, each, None) for each in old.values()]
         for replica in replicas if was_watching != settings.watch_health else ():
-            self._replace_connection(replica)
+            self._replace_connection(replica, health)
 
-    def _dial(self, target: str, watches_health: bool) -> GrpcConnection:
-        connection = GrpcConnection(self._dialler, self._addresses[target], watches_health)
+    def _dial(self, address: Address, health: Health) -> GrpcConnection:
+        connection = GrpcConnection(self._dialler, address, health)
         self._open.add(connection)
         return connection
 
-    def _replace_connection(self, replica: Replica) -> None:
-        old, new = replica.connection, self._dial(replica.address, self.balancer.settings.watch_health)
-        replica.connection = replica.in_use = new
+    def _replace_connection(self, replica: Replica, health: Health) -> None:
+        old: Any = replica.connection
+        replica.connection = replica.in_use = self._dial(old.address, health)
         self.balancer.review(self._scheduler.now())
-        self._retired.append(_Retired(old, replica, replica.calls | replica.streams))  # type: ignore[arg-type]
+        self._retired.append(_Retired(old, replica, replica.calls | replica.streams))
 
     def _close_drained(self) -> None:
         for retired in [each for each in self._retired if not each.is_in_use]:

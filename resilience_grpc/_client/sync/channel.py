@@ -12,6 +12,7 @@ from ..._runtime import clock
 from ..._runtime.grpcio_compat import independent_future
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from ..endpoint import Endpoint, Options, same_request, send
+from ..fakes import with_call_of
 from ..handled import handled
 from ..method import looking_beneath
 from ..probers import SyncProber
@@ -38,7 +39,11 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
         options = metadata, credentials, wait_for_ready, compression
         plan = self._plan if self._epoch is self._registry.epoch else self.plan()
         balancer = self._balancer
-        if not plan.is_fast or self._hints.hints or (balancer and (wait_for_ready or plan.wait_for_ready)):
+        if (
+            not plan.is_fast
+            or self._hints.hints
+            or (balancer and (wait_for_ready or plan.wait_for_ready or self._config))
+        ):
             return self.block(_with_call, request, timeout, options)
         call = ClientCall(plan, timeout, clock.now())
         call.balancer = balancer
@@ -130,7 +135,7 @@ def sync_endpoint(
         return independent_future(inner, attachment.threads.run_on_worker)(*args, **kwargs)
 
     # A channel that only delegates may offer no more than its user needs.
-    with_call, future = getattr(inner, "with_call", None), getattr(inner, "future", None)
+    with_call, future = with_call_of(inner), getattr(inner, "future", None)
     return endpoint._replace(with_call=with_call, future=future, independent_future=independent)
 
 

@@ -45,7 +45,7 @@ from .attempt import Attempt
 from .gates import leave_queue, pass_gates
 from .journal import Journal
 from .lease import Lease
-from .repeats import Failure, Repeats
+from .repeats import REMEMBERED_FOR, Failure, Repeats
 from .replay import ReplayLog
 from .retries import Retries
 from .routing import Routing
@@ -438,13 +438,21 @@ class ClientCall:
 
     def _remember_failure(self, repeats: Repeats, now: float) -> None:
         verdict, retries = self.verdict, self.retries
-        has_failed = self.code is not _OK and verdict.dependency is not Dependency.WELL
+        # A timeout that its caller chose is how a long poll ends.
+        is_poll = (
+            verdict.outcome is Outcome.TIMEOUT
+            and verdict.dependency is Dependency.NOT_JUDGED
+            and not verdict.trailer.contained
+        )
+        has_failed = self.code is not _OK and verdict.dependency is not Dependency.WELL and not is_poll
         # A watch that has lasted is subscribed to anew, and not retried.
         if not has_failed or (self.plan.streaming and now - self.started_at >= LASTING_STREAM):
             repeats.forget()
         elif verdict.outcome in (Outcome.ERROR, Outcome.TIMEOUT, Outcome.REJECTED):
             count = Trailer(retries.count, retries.count_is_unknown)
-            repeats.remember(Failure(now, self.code, self._details, count, retries.forbidding(verdict)))
+            repeats.remember(
+                Failure(now + REMEMBERED_FOR, self.code, self._details, count, retries.forbidding(verdict))
+            )
 
     def _request_calls_again_after_its_end(self, now: float) -> bool:
         request = self.request

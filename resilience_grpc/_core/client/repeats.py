@@ -13,7 +13,8 @@ from ..messages import pickled
 from ..refusals import Reason, Refusal
 from ..wire import Trailer
 
-_REMEMBERED_FOR = 60.0
+REMEMBERED_FOR = 60.0  # A client library's backoff can be this long.
+_AFTER_LAST_WORD = 2.0  # A call that comes this long after a final refusal is a poll, and no retry.
 _MOST_REMEMBERED = 1000
 # After these a loop has nothing to hope for. A limit may have room at its next try.
 _FINAL = (
@@ -27,7 +28,7 @@ _FINAL = (
 
 
 class Failure(NamedTuple):
-    at: float
+    until: float
     code: StatusCode
     details: str
     attempts: Trailer | None  # None if its breaker refused it before any attempt.
@@ -42,14 +43,15 @@ class Repeats:
     ) -> None:
         self._request, self._destination, self._message = request, destination, message
         earlier = request.failures.get(self._key) if request.failures else None
-        self.earlier: Failure | None = earlier if earlier and now < earlier.at + _REMEMBERED_FOR else None
+        self.earlier: Failure | None = earlier if earlier and now < earlier.until else None
 
     def refuse(self, refusal: Refusal, now: float) -> Refusal:
         """The refusal to give to a call that has made no attempt."""
         if self.earlier is not None and refusal.reason in _FINAL:
+            self.remember(self.earlier._replace(until=min(self.earlier.until, now + _AFTER_LAST_WORD)))
             return refusal._replace(is_final=True, last_error=(self.earlier.code, self.earlier.details))
         if refusal.reason is Reason.CIRCUIT_OPEN:
-            self.remember(Failure(now, refusal.code, refusal.details, None))
+            self.remember(Failure(now + REMEMBERED_FOR, refusal.code, refusal.details, None))
         return refusal
 
     def remember(self, failure: Failure) -> None:

@@ -177,7 +177,7 @@ class Compiler:
             # It cannot act without delaying calls.
             cpu_gate=None if Reason.OVERLOAD in observed else cpu_gate,
             watched_as=None if settings.runs_to_deadline else (route.name, route.streaming),
-            is_health_check=route.service.startswith("grpc.health.") and not route.streaming,
+            is_health_check=route.service.startswith("grpc.health."),
             is_grpc=not (route.is_http or route.is_command),
             random=self.random,
             faults=self._faults("server", level, route) if applies("fault") else (),

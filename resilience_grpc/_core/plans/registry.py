@@ -71,6 +71,7 @@ class Registry:
         self._client_plans: OrderedDict[Route, ClientPlan] = OrderedDict()
         self._server_plans: OrderedDict[Route, ServerPlan] = OrderedDict()
         self._compiler = replace(self._compiler, states=States(self.policy.file.client))
+        self._forced: dict[tuple[str, str | None], State | None] = {}
         self.epoch = object()  # A plan may be kept for as long as this is the same.
 
     def client_plan(self, route: Route) -> ClientPlan:
@@ -122,6 +123,13 @@ class Registry:
             self.observer.breaker_changed(name, target, transition)
         return breaker is not None
 
+    def force_breakers(self, name: str, target: str | None, state: State | None, now: float) -> None:
+        """Those of a method or a service, even if they are not in use yet. None is any target."""
+        with self._lock:
+            self._forced[name, target] = state
+            for plan in self._client_plans.values():
+                self._apply_forced(plan, now)
+
     def add_balancer(self, balancer: Balancer) -> None:
         with self._lock:
             self.balancers.add(balancer)
@@ -159,6 +167,11 @@ class Registry:
         self.states.keep_only([*client.values(), *server.values()])
         self.epoch = object()
 
+    def _apply_forced(self, plan: ClientPlan, now: float) -> None:
+        for (name, target), state in self._forced.items():
+            if name in (plan.method, plan.method.rpartition("/")[0]) and target in (None, plan.target):
+                self.force_breaker(plan.breaker_name, plan.target, state, now)
+
     def _warn_of_faults(self) -> None:
         levels: list[Any] = [*self.policy.client.levels(), *self.policy.server.levels()]
         if not self._compiler.allows_faults and any(level.settings.fault for level in levels):
@@ -167,7 +180,9 @@ class Registry:
     def _add(self, plans: OrderedDict[Route, _T], route: Route, build: Callable[[Compiler, Route], _T]) -> _T:
         with self._lock:
             if route not in plans:
-                plans[route] = build(self._compiler, route)
+                plans[route] = plan = build(self._compiler, route)
+                if self._forced and isinstance(plan, ClientPlan):
+                    self._apply_forced(plan, 0.0)
                 if len(plans) > MAX_PLANS:
                     plans.popitem(last=False)
                     self.epoch = object()

@@ -59,6 +59,7 @@ class Replica:
         # The logarithms of how many times slower than usual it was: last time, and both of the last two.
         self.last_slowness = self.slowness = 0.0
 
+        self.was_full = False  # It has refused a call, and not by a policy of ours.
         self.is_failing = self.is_slow = False  # Next to its peers.
         self.strikes = 0
         self.probe: Hashable | None = None
@@ -84,13 +85,12 @@ class Replica:
         self.recent_failures *= _MEMORY
         self.failures_in_a_row = self.timeouts_in_a_row = 0
 
-    def count_failure(self, timed_out: bool, now: float) -> None:
+    def count_failure(self, now: float) -> None:
         self.failed_at = now
         self.recent_attempts = self.recent_attempts * _MEMORY + 1
         self.recent_failures = self.recent_failures * _MEMORY + 1
         self.failures += 1
         self.failures_in_a_row += 1
-        self.timeouts_in_a_row = self.timeouts_in_a_row + 1 if timed_out else 0
 
     def count_latency(self, seconds: float, slowness: float) -> None:
         latency = self.latency
