@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 CLIENTS_VENV := .venv-clients
 
-.PHONY: demo dashboard test test-thorough test-clients lint bench soak clean
+.PHONY: demo dashboard test test-thorough test-clients lint docs bench soak clean
 
 demo: $(VENV)/example.installed
 	@$(BIN)/python -m examples.bookstore.demo
@@ -34,8 +34,11 @@ lint: $(VENV)/lint.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/docs.installed
+	$(BIN)/python -m mkdocs build
+
 clean:
-	rm -rf $(VENV) $(CLIENTS_VENV)
+	rm -rf $(VENV) $(CLIENTS_VENV) site
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
