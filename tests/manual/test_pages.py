@@ -2,17 +2,20 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
+from docs.tools import api
 from resilience_grpc import Resilience
 from tests.support.authoring import REGENERATE, policy_reference
 from tests.support.plans import registry_of
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 POLICIES = [
     pytest.param(block, id=page.name)
     for page in PAGES
     for block in re.findall(r"```yaml\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    if not block.startswith("apiVersion:")  # A Kubernetes manifest.
 ]
 
 
@@ -34,3 +37,15 @@ def test_links_lead_somewhere(page):
 def test_the_policy_reference_is_up_to_date():
     written = (ROOT / "docs" / "policy-reference.md").read_text(encoding="utf-8")
     assert written == policy_reference(), f"regenerate it with: {REGENERATE}"
+
+
+def test_the_api_reference_is_up_to_date():
+    written = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert written == api.page(), f"regenerate it with: {api.REGENERATE}"
+
+
+def test_the_site_the_contents_and_the_readme_list_every_page():
+    pages = {page.name for page in (ROOT / "docs").glob("*.md")} - {"index.md"}
+    navigation = str(yaml.safe_load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"))["nav"])
+    for text in (navigation, *((ROOT / name).read_text("utf-8") for name in ("docs/index.md", "README.md"))):
+        assert pages <= set(re.findall(r"[\w-]+\.md", text))
