@@ -13,8 +13,8 @@ INTRODUCTION = f"""# API reference
 
 <!-- Generated from the docstrings by: {REGENERATE} -->
 
-This page lists everything that `resilience_grpc` and `resilience_grpc.testing` export. All other modules are private.
-Times are in seconds. The settings of a policy are in the [policy reference](policy-reference.md)."""
+This page lists everything that `resilience_grpc` and `resilience_grpc.testing` export. All other modules are
+private. Times are in seconds. A policy's settings are in the [policy reference](policy-reference.md)."""
 WIDTH = 100
 
 

@@ -6,7 +6,7 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 
 
 def describe(span):
-    lines = [f"{span.name}: {span.attributes['rpc.status_code']}"]
+    lines = [span.name]
     for event in span.events:
         cause = event.attributes.get("resilience.reason") or event.attributes.get("resilience.step")
         lines.append(f"    {event.name} ({cause})")
