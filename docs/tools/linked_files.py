@@ -13,8 +13,12 @@ COPY = "repository/{}.txt"
 def on_files(files, config):
     linked = {path for page in files.documentation_pages() for path in LINK.findall(page.content_string)}
     for path in sorted(linked):
-        if (ROOT / path).is_file():  # MkDocs reports the others as broken links.
-            files.append(File.generated(config, COPY.format(path), abs_src_path=str(ROOT / path)))
+        source, copy = ROOT / path, COPY.format(path)
+        if source.is_dir():
+            listing = "".join(f"{path}/{each.name}\n" for each in sorted(source.glob("[!_.]*")))
+            files.append(File.generated(config, copy, content=listing))
+        elif source.exists():  # If not, MkDocs reports the link as broken.
+            files.append(File.generated(config, copy, abs_src_path=str(source)))
     return files
 
 
