@@ -16,7 +16,7 @@ from tests.support.servers import LOOP
 
 HERE = Path(__file__).parent
 # The first has only signatures. The code on the others needs a setting of its own.
-LEFT_OUT = {"api.md", "kubernetes.md", "replicas.md", "testing.md", "tutorial.md"}
+LEFT_OUT = {"api.md", "kubernetes.md", "testing.md", "tutorial.md"}
 PAGES = [
     page
     for page in (HERE.parents[1] / "README.md", *sorted((HERE.parents[1] / "docs").glob("*.md")))
