@@ -32,6 +32,7 @@ _IN_A_ROW = 5
 _SHORTEST_EVIDENCE = 0.05
 _BUSY = 0.3  # Of one core. A container may be allowed only a part of one.
 _CHEAPEST = 0.0002
+_LONGEST_WAIT = 3600.0
 _MAX_WAITING = 10_000
 _MAX_METHODS = 10_000
 
@@ -79,9 +80,9 @@ class CpuGate:
                 return True
             if time_left <= self._cost:
                 return False
-            ticket = self._tickets[holder] = Ticket(
-                holder, min(time_left, 3600.0), now + time_left - self._slice_seconds()
-            )
+            # In an overload, a call that has waited long is only being overtaken, and is told so in time.
+            patience = min(time_left / 2 if self.queue.is_overloaded else time_left, _LONGEST_WAIT)
+            ticket = self._tickets[holder] = Ticket(holder, patience, now + time_left - self._slice_seconds())
             self.queue.add(ticket, level, now)
             if self.queue.is_overloaded:
                 is_full = len(self._tickets) > max(SHORT_QUEUE, 3 * self._slice())
