@@ -55,7 +55,8 @@ class Semaphore(ABC, Generic[_Settings]):
         holders = self.holders
         if self.adaptive is not None:
             with self._lock:
-                if has_room := self._has_room(method, now):
+                is_calm = not (self.adaptive.limited or self._tickets) and len(holders) < self.ceiling
+                if has_room := is_calm or self._has_room(method, now):
                     self._hold(holder, method, now)
                 return has_room
         if self._tickets or len(holders) >= self.ceiling:

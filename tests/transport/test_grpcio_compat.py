@@ -102,3 +102,25 @@ def test_a_sync_server_submits_work_in_the_context_of_its_rpc(rig):
 
     rig.client("sync", rig.server("sync", Script(), executor=Pool(1))).call()
     assert scopes[0] is not None and compat.context_of_rpc(print) is None
+
+
+def test_what_a_sync_server_submits_shows_the_deadline(rig):
+    seen = []
+
+    class Pool(ThreadPoolExecutor):
+        def submit(self, fn, /, *args):
+            seen.append(compat.time_remaining_of_rpc(args))
+            return super().submit(fn, *args)
+
+    rig.client("sync", rig.server("sync", Script(), executor=Pool(1))).call(timeout=100)
+    assert 50 < seen[0] < 110
+
+
+def test_a_channels_state_can_be_read(rig, runtime):
+    client = rig.client(runtime, rig.server("sync", Script()))
+    states = [compat.state_reader(client.channel)(False)]
+    client.call()
+    states.append(compat.state_reader(client.channel)(False))
+    assert states == [
+        each.value[0] for each in (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.READY)
+    ]

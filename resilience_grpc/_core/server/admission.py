@@ -97,6 +97,13 @@ class Admission:
         limiter, shedder, gate = plan.limiter, plan.shedder, plan.cpu_gate
         if self._waiting is not None:
             self._stop_waiting(*self._waiting, now)
+        elif (
+            limiter is None
+            and not (self.refusal or self.is_admitted or (gate is not None and gate.is_closed))
+            and (shedder is None or shedder.take(self, plan.watched_as, now))
+        ):  # The usual call, with nothing in its way.
+            self.is_admitted, self._admitted_at = True, now
+            return None
         if (
             gate is not None
             and gate.is_closed

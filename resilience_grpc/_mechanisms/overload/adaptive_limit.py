@@ -61,6 +61,11 @@ class AdaptiveLimit:
         self._is_far_off = False
         self._windows_to_test = self._test_interval = _WINDOWS_BETWEEN_TESTS
 
+    @property
+    def is_busy(self) -> bool:
+        """There are enough calls in flight that the server does not stand idle."""
+        return self.state is State.HOLDING and self._in_flight() >= self.limit / _GAIN
+
     def has_room(self, method: tuple[str, bool] | None) -> bool:
         if method not in self.limited:
             return True

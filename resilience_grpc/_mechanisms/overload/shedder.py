@@ -35,7 +35,7 @@ class Shedder(Semaphore[LoadShedding]):
         if not self.queue.refuses(level):
             return False
         with self._lock:
-            is_refused = not self._has_room(method, now)
+            is_refused = not self._has_room(method, now) or self._is_busy_with(method)
             if is_refused:
                 self._note_refusal(
                     now, _UNSEEN_REFUSALS if self.queue.admitted_ranks(level) < _MOST_RANKS else 1
@@ -94,6 +94,11 @@ class Shedder(Semaphore[LoadShedding]):
             if is_short
             else self.settings.max_queue
         )
+
+    def _is_busy_with(self, method: Method) -> bool:
+        """An adaptive limit has some slack. A poor rank that took it would not get its other calls in."""
+        adaptive = self.adaptive
+        return adaptive is not None and method in adaptive.limited and adaptive.is_busy
 
     def _has_straggler(self, time_left: float, now: float) -> bool:
         """A poor rank may be overtaken until its deadline, in a queue that never fills."""

@@ -24,6 +24,7 @@ _RISE = 1.5
 _SLOW = 3.0  # Times the calm latency.
 _FEW_OVERTAKEN = 0.15
 _PATIENCE = 20.0  # What a caller with a long deadline, or none, is taken to put up with.
+_new_tuple = tuple.__new__  # Several times quicker than a named tuple's own constructor.
 
 
 class Sample(NamedTuple):
@@ -85,7 +86,7 @@ class Trend:
             cohort = self._cohort = Cohort(now, len(self.open))
         is_counted = cohort.size < _MOST_IN_COHORT
         cohort.size += is_counted
-        self.open[holder] = OpenCall(now, concurrency, cohort if is_counted else None)
+        self.open[holder] = _new_tuple(OpenCall, (now, concurrency, cohort if is_counted else None))
 
     def record(self, call: OpenCall, sample: Sample | None, now: float) -> None:
         cohort = call.cohort
@@ -168,4 +169,4 @@ def sample_of(
     # A caller may leave a stream whenever it has had enough.
     if not succeeded and latency < NEARLY_ALL * allowed and (is_stream or not was_given_up):
         return None
-    return Sample(allowed, not succeeded)
+    return _new_tuple(Sample, (allowed, not succeeded))
