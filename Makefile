@@ -21,7 +21,7 @@ test: $(VENV)/test.installed
 	$(BIN)/python -m pytest --numprocesses 2
 
 test-thorough: $(VENV)/test.installed
-	$(BIN)/python -m pytest --numprocesses 2 -m thorough tests/core
+	$(BIN)/python -m pytest --numprocesses 2 -m thorough
 
 # In an environment of its own, because these clients bound the versions of grpcio and protobuf.
 test-clients:

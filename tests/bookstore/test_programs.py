@@ -35,6 +35,7 @@ def command(module, *arguments, until):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.thorough
 def test_ctrl_c_ends_the_demo_quietly_and_no_child_survives(receiver):
     with command("examples.bookstore.demo", until="all is well") as (demo, _):
         os.killpg(demo.pid, signal.SIGINT)  # As a terminal sends it.
@@ -44,6 +45,7 @@ def test_ctrl_c_ends_the_demo_quietly_and_no_child_survives(receiver):
     assert "Traceback" not in errors
 
 
+@pytest.mark.thorough
 def test_no_child_survives_the_killing_of_its_parent(receiver):
     with command("examples.bookstore.run", until="The store is open") as (parent, _):
         parent.kill()
@@ -53,6 +55,7 @@ def test_no_child_survives_the_killing_of_its_parent(receiver):
     assert "Traceback" not in errors
 
 
+@pytest.mark.thorough
 def test_the_dashboard_serves_its_page_and_ctrl_c_ends_everything(receiver):
     with command("examples.bookstore.dashboard", "--no-open", until="Dashboard at") as (dashboard, line):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -134,6 +134,7 @@ def share_that_fails(settings, requests):
     return 1 - codes.count(OK) / requests
 
 
+@pytest.mark.thorough
 def test_retries_still_hide_independent_failures_in_a_five_layer_chain():
     assert share_that_fails("retry: off", 5000) == pytest.approx(0.049, abs=0.008)
     assert share_that_fails("retry: {max_attempts: 3}", 20_000) < 0.0005

@@ -168,10 +168,14 @@ OVERLOADS = {
     "5% are critical": warm_then(4, 16, 1000, mix((1, QUICK | {"priority": "critical"}), (19, QUICK)), 3),
     "streams that are the work": warm_then(10, 30, 60, pooled(0.4, 3, is_stream=True), 8),
 }
+QUICK_TO_RUN = ("3 slots at 1.3x", "three methods share it", "streams that are the work")
 
 
 @RUNS
-@pytest.mark.parametrize("kind", OVERLOADS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.thorough] * (kind not in QUICK_TO_RUN)) for kind in OVERLOADS],
+)
 def test_an_overloaded_server_serves_its_capacity_promptly(kind, seed, cancels):
     jobs, seconds = play(OVERLOADS[kind], seed, cancels)
     scarce = served([job for job in jobs if job.is_pooled])

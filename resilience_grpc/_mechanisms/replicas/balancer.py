@@ -1,6 +1,6 @@
 """Picks a replica for each attempt.
 
-The pick is the less loaded of two replicas: the next in turn, and a random one. Left out are those that are
+The pick is the least loaded of a few replicas: the next in turn, and some at random. Left out are those that are
 unreachable or ejected, those that the call has tried, and those that lag (see `standing`). A lagging replica
 is still chosen for a probe, or when its peers are loaded by more than its handicap. None of that ever leaves
 a call with no replica: each rule gives way when it would.
@@ -25,6 +25,7 @@ from .replica import Connection, Connectivity, Replica, ReplicaReading
 from .usual import SAME, Usual
 
 POLL = 0.005  # How often connections are looked at, while one is not serving.
+_RIVALS = 5  # With only one, replicas of unequal capacity had longer queues than under Envoy.
 _HEALTH_PATIENCE = 0.25
 _SETTLED = 1.0  # Replicas that connect this soon after the first need no slow start.
 _COLDEST = 0.1
@@ -96,19 +97,18 @@ class Balancer:
         return _CONNECTING if self.is_resolving or self._is_connecting else Connectivity.DOWN
 
     def pick_if_calm(self, now: float) -> Replica | None:
-        """For a unary call's first attempt. None if there is more to it than comparing two loads."""
+        """For a unary call's first attempt. None if there is more to it than comparing loads."""
         if now >= self._review_at:
             self.review(now)
         replicas = self._calm
         if not replicas:
             return None
         self._picks = turn = self._picks + 1
-        count = len(replicas)
-        replica = replicas[turn % count]
+        replica = replicas[turn % len(replicas)]
         if replica.calls:
-            other = replicas[(turn + 1 + int(self._random() * (count - 1))) % count]
-            if len(other.calls) < len(replica.calls):
-                replica = other
+            for other in self._rivals(replicas):
+                if len(other.calls) < len(replica.calls):
+                    replica = other
         if replica.in_use.connectivity() is _SERVING:
             return replica
         self.review(now)
@@ -215,8 +215,7 @@ class Balancer:
         best = warm[self._picks % len(warm)]
         if by_turn:
             return best
-        other = warm[(self._picks + 1 + int(self._random() * (len(warm) - 1))) % len(warm)]
-        best = min(best, other, key=lambda each: each.load(is_stream))
+        best = min(best, *self._rivals(warm), key=lambda each: each.load(is_stream))
         # Only a first attempt is staked on a lagging replica.
         for each in () if tried or sound is replicas else replicas:
             if not each.is_lagging:
@@ -230,6 +229,10 @@ class Balancer:
             if (each.load(is_stream) + 1) * standing.handicap(each) < best.load(is_stream) + 1:
                 return each
         return best
+
+    def _rivals(self, replicas: Sequence[Replica]) -> list[Replica]:
+        first = int(self._random() * len(replicas))
+        return [replicas[first - step] for step in range(min(_RIVALS, len(replicas)))]
 
     def _usual_for(self, method: str) -> Usual:
         if method not in self._usual and len(self._usual) >= _MAX_METHODS:

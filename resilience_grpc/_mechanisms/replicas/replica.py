@@ -83,7 +83,9 @@ class Replica:
             self.failed_at = -math.inf
         self.recent_attempts = self.recent_attempts * _MEMORY + 1
         self.recent_failures *= _MEMORY
-        self.failures_in_a_row = self.timeouts_in_a_row = 0
+        if not (self.is_failing and self.is_suspect):
+            self.failures_in_a_row = 0
+        self.timeouts_in_a_row = 0
 
     def count_failure(self, now: float) -> None:
         self.failed_at = now
