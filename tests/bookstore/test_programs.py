@@ -7,6 +7,8 @@ import sys
 import urllib.request
 from contextlib import contextmanager
 
+import pytest
+
 from examples.bookstore.launcher.variant import ROOT
 from tests.support.servers import PATIENCE
 

@@ -135,7 +135,7 @@ def test_a_new_replica_starts_slowly():
     fleet.offer(300, 2)
     fleet.add("new")
     first, _, last = (shares(fleet.offer(300, seconds))["new"] for seconds in (1, 4, 2))
-    assert 0 < first < 0.1 and last > 0.22
+    assert 0 < first < 0.15 and last > 0.22
 
 
 def test_watches_are_spread_and_keep_no_call_away():

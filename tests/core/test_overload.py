@@ -76,6 +76,7 @@ def test_the_limit_follows_capacity_down_and_up(slots, work):
         assert latency(served(jobs), 0.5) < 5 * work
 
 
+@pytest.mark.thorough
 def test_latency_does_not_creep_up_in_a_long_overload():
     model = Model(3, 0.015, spread=0.2)
     early, _, late = (served(model.offer(2 * CAPACITY, seconds)) for seconds in (10, 100, 10))
@@ -111,7 +112,7 @@ def test_a_change_in_the_mix_of_fast_and_slow_methods_does_not_fool_it():
     assert share_served(jobs) == 1
 
 
-@pytest.mark.parametrize("seconds", [20, 60])
+@pytest.mark.parametrize("seconds", [20, pytest.param(60, marks=pytest.mark.thorough)])
 def test_a_rare_method_that_turns_slow_and_then_quick_again_is_not_taken_for_overload(seconds):
     def polling(work):
         return lambda chance: (

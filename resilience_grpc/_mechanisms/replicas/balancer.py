@@ -1,9 +1,9 @@
 """Picks a replica for each attempt.
 
-The pick is the least loaded of a few replicas: the next in turn, and some at random. Left out are those that are
-unreachable or ejected, those that the call has tried, and those that lag (see `standing`). A lagging replica
-is still chosen for a probe, or when its peers are loaded by more than its handicap. None of that ever leaves
-a call with no replica: each rule gives way when it would.
+The pick is the least loaded of a few replicas: the next in turn, and some at random. Left out are those that
+are unreachable or ejected, those that the call has tried, and those that lag (see `standing`). A lagging
+replica is still chosen for a probe, or when its peers are loaded by more than its handicap. None of that ever
+leaves a call with no replica: each rule gives way when it would.
 
 An attempt that is refused, or fails quickly, counts as in flight for a while longer. Otherwise the replica
 that does the least work would look the least loaded.
