@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from .._policy.schema import Limit
-from .overload.adaptive_limit import AdaptiveLimit
+from .overload.adaptive_limit import AdaptiveLimit, State
 from .overload.trend import Sample
 from .ticket import Method, Ticket
 
@@ -97,6 +97,10 @@ class Semaphore(ABC, Generic[_Settings]):
             adaptive.review(now)
             if method not in adaptive.limited:
                 return len(self.holders) < self.ceiling  # The queue is of other methods.
+            if adaptive.state is State.TESTING:
+                return self._is_free(
+                    method
+                )  # Its own few calls do not wait behind those of a method that hangs.
         return not self._tickets and self._is_free(method)
 
     def _is_free(self, method: Method) -> bool:

@@ -1,5 +1,6 @@
 """The adaptive limit on many kinds of traffic, healthy and not, each beside a server that has no limit."""
 
+import math
 import random
 from typing import NamedTuple
 
@@ -90,6 +91,25 @@ HEALTHY = {
         Phase(10, 10, free(0.1, 1), 3, False),
         Phase(5, 600, free(0.1, 1), 3),
     ],
+    "a brief hang beside one that lasts": [
+        Phase(5, 100, mix((1, free(0.02, 1)), (1, free(0.02, 1, "B"))), counts=False),
+        Phase(3, 100, mix((1, free(3, 1)), (1, free(1000, 1, "B"))), counts=False),
+        *warm_then(3, 20, 100, mix((1, free(0.02, 1)), (1, free(1000, 1, "B")))),
+    ],
+    "handlers that stay stuck after an outage": [
+        Phase(5, 20, free(0.1, 1), counts=False),
+        Phase(10, 20, free(1000, 1), counts=False),
+        *warm_then(3, 30, 20, free(0.1, 1)),
+    ],
+    "watches, of which a few end early": [
+        Phase(200, 20, lambda c: free(c.uniform(1, 20) if c.random() < 0.1 else 600, 30, is_stream=True))
+    ],
+    "streams that turn into watches": [
+        Phase(5, 10, free(0.5, 30, is_stream=True)),
+        Phase(100, 10, free(600, 30, is_stream=True)),
+        Phase(5, 10, free(0.5, 30, is_stream=True)),
+    ],
+    "a batch with no deadline": [Phase(20, 100, pooled(0.1, math.inf), 2)],
     "watches beside unary calls": [
         Phase(30, 100, mix((1, free(600, 10, "W", is_stream=True)), (4, free(0.01, 1))))
     ],
@@ -99,8 +119,9 @@ HEALTHY = {
 @RUNS
 @pytest.mark.parametrize("kind", HEALTHY)
 def test_healthy_traffic_is_served_as_by_a_bare_server(kind, seed, cancels):
-    ours, bare = (len(served(play(HEALTHY[kind], seed, cancels, policy)[0])) for policy in (SHEDDING, ""))
-    assert ours >= 0.99 * bare > 0
+    ours, bare = (play(HEALTHY[kind], seed, cancels, policy)[0] for policy in (SHEDDING, ""))
+    assert len(served(ours)) >= 0.99 * len(served(bare)) > 0
+    assert not any(job.is_stream and job.outcome == "refused" for job in ours)
 
 
 def random_healthy_traffic(chance):
@@ -164,6 +185,12 @@ OVERLOADS = {
     "capacity doubles": [
         Phase(10, 600, pooled(0.02, 0.25), 2, False),
         *warm_then(3, 17, 600, pooled(0.02, 0.25), 4),
+    ],
+    "soon after a long hang": [
+        Phase(5, 50, free(0.015, 0.25), counts=False),
+        Phase(90, 50, free(5, 0.25), counts=False),
+        Phase(10, 50, free(0.015, 0.25), counts=False),
+        *warm_then(5, 10, 400, QUICK, 3),
     ],
     "5% are critical": warm_then(4, 16, 1000, mix((1, QUICK | {"priority": "critical"}), (19, QUICK)), 3),
     "streams that are the work": warm_then(10, 30, 60, pooled(0.4, 3, is_stream=True), 8),

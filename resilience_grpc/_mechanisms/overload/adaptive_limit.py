@@ -4,7 +4,8 @@
               test. It is then limited, together with any other that has been delayed as much.
     testing   The limit is below what the server can work on, so that latency shows its floor. While calls are
               still late, it is cut further. A method that this does not help is let go, and its next test
-              comes twice as late.
+              comes twice as late. One that was late all at once has probably hung, so it is let go as soon as
+              a call is in time, unless it is soon late again.
     holding   The limit is a little more than the calls being worked on, which is those in flight divided by
               their slowdown from the floor (Little's law). Before any large cut, and ever more rarely
               otherwise, the floor is tested again: latency alone cannot tell a queue from slower work.
@@ -31,6 +32,7 @@ _WINDOWS_BETWEEN_TESTS = 8
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
 _FEW_REFUSED = 0.1
 _SHORTEST_CALM = 2.0
+_SOON = 10  # Deadlines, or seconds if that is longer.
 _SHORTEST_SILENCE = 0.5
 _MAX_METHODS = 10_000
 
@@ -55,9 +57,11 @@ class AdaptiveLimit:
         self._on_trial: dict[Trend, float] = {}
         self._pauses: defaultdict[Trend, float] = defaultdict(float)
         self._left_alone_until: defaultdict[Trend, float] = defaultdict(float)
+        self._presumed_hung: set[Trend] = set()
+        self._distrusted_until: defaultdict[Trend, float] = defaultdict(float)
         self._window = Window(0.0)
         self._delay = self._floor = self._rate = self._heard_at = self._counting_since = 0.0
-        self._offered = self._refused = self._refused_at = 0.0
+        self._offered = self._refused = self._refused_at = self._reviewed_at = 0.0
         self._is_far_off = False
         self._windows_to_test = self._test_interval = _WINDOWS_BETWEEN_TESTS
 
@@ -67,14 +71,13 @@ class AdaptiveLimit:
         return self.state is State.HOLDING and self._in_flight() >= self.limit / _GAIN
 
     def has_room(self, method: tuple[str, bool] | None) -> bool:
-        if method not in self.limited:
+        if method is None or (trend := self.limited.get(method)) is None or self._in_flight() < self.limit:
+            return True
+        if trend in self._presumed_hung and trend.is_newest_overdue(self._reviewed_at):
             return True
         # Calls whose callers have gone may never end, so a few more always go in to see how things stand.
-        in_flight = self._in_flight()
-        return (
-            in_flight < self.limit
-            or in_flight - sum(len(each.given_up) for each in self.limited.values()) < self.lowest
-        )
+        watched = [trend] if self.state is State.TESTING else self.limited.values()
+        return sum(len(each.open) - len(each.given_up) for each in watched) < self.lowest
 
     def start(self, holder: Hashable, method: tuple[str, bool], now: float) -> None:
         trend = self._trends.get(method)
@@ -115,14 +118,20 @@ class AdaptiveLimit:
         trend.record(call, sample, now)
         if method in self.limited:
             self._heard_at = now
-            if sample is not None:
+            if sample is not None and not sample.was_late and trend in self._presumed_hung:
+                self._distrusted_until[trend] = now + _SOON * max(1.0, min(sample.allowed, _SOON))
+                self._let_go([method], now)
+            elif sample is not None:
                 self._measure(trend, call, sample, now)
+        elif trend.is_calm and trend in self._pauses:
+            del self._pauses[trend], self._left_alone_until[trend]
         elif trend.is_late or trend.is_growing or (self.limited and self._shares_delay(trend)):
             self._start_trial(method, trend, now)
         if self.limited:
             self.review(now)
 
     def review(self, now: float) -> None:
+        self._reviewed_at = now
         period = max(_SHORTEST_CALM, 2 * self.latency)
         if self.limited and now - self._counting_since >= period:
             if self._refused < _FEW_REFUSED * self._offered or now - self._refused_at >= period:
@@ -134,7 +143,7 @@ class AdaptiveLimit:
 
     def _shares_delay(self, trend: Trend) -> bool:
         """A queue delays all who wait in it alike, so a method that is delayed much less is in another."""
-        return trend.is_late or (trend.is_queueing and trend.delay >= self._delay / 2)
+        return trend.is_late or trend.is_stalled or (trend.is_queueing and trend.delay >= self._delay / 2)
 
     def _start_trial(self, method: tuple[str, bool], trend: Trend, now: float) -> None:
         if now < self._left_alone_until[trend]:
@@ -148,7 +157,10 @@ class AdaptiveLimit:
             shows_it = name == method or (self._shares_delay(each) and now >= self._left_alone_until[each])
             if shows_it and name not in self.limited:
                 self.limited[name] = each
-                self._on_trial[each] = math.inf if each.is_late else _HELPED * each.quick
+                is_late = each.is_late or each.is_stalled
+                self._on_trial[each] = math.inf if is_late else _HELPED * each.quick
+                if is_late and not each.has_risen and now >= self._distrusted_until[each]:
+                    self._presumed_hung.add(each)
                 self._rate += each.rate
                 work += each.rate * each.calm if each.rate else len(each.open) / _DEEPER
         self._heard_at = now
@@ -184,13 +196,17 @@ class AdaptiveLimit:
         unhelped = [
             name
             for name, trend in self.limited.items()
-            if (latency := window.latency_of(trend)) and latency >= self._on_trial.get(trend, math.inf)
+            # One that is still not heard from, when others are, would only keep their permits.
+            if (window.latency_of(trend) or (math.inf if trend.given_up and not window.is_late else 0.0))
+            >= self._on_trial.get(trend, math.inf)
+            and (trend in self._on_trial or window.latency_of(trend))
         ]
         if window.is_late and len(unhelped) == window.methods and self.limit > self.lowest:
             self._test(self.limit / _DEEPER, now)
             return
         for name, trend in self.limited.items():
             if name in unhelped:
+                trend.is_work = not name[1]
                 self._pauses[trend] = min(_LONGEST_PAUSE, 2 * self._pauses[trend] or _FIRST_PAUSE)
                 self._left_alone_until[trend] = now + max(self._pauses[trend], trend.quick)
             elif window.latency_of(trend):
@@ -199,6 +215,8 @@ class AdaptiveLimit:
             self._let_go(unhelped, now)
             self._window = Window(now)  # They were in this reading, so the rest are measured again.
             return
+        for trend in self.limited.values():
+            trend.write_off_given_up()  # Newer calls have got past them, so they are in nobody's way.
         if window.latency > _HELPED * self._floor:
             self._test_interval *= 2
         self.state, self._floor, self._windows_to_test = State.HOLDING, window.latency, self._test_interval
@@ -229,6 +247,7 @@ class AdaptiveLimit:
         for method in methods:
             trend = self.limited.pop(method)
             self._on_trial.pop(trend, None)
+            self._presumed_hung.discard(trend)
             trend.forget(now)
         if not self.limited:
             self.state, self.limit = State.WATCHING, math.inf

@@ -7,7 +7,11 @@ delays even the quickest calls. Long polls, hurried callers and a slow tail do n
 - It is **queueing** when its quickest calls keep slowing by half, and yet overtake few older ones. Where the
   work itself has become slower, the quickest calls overtake many.
 - Its backlog is **growing** when it has been queueing for a while, and the calls in flight would outlast a
-  deadline at the best rate that the method has shown.
+  deadline at the best rate that the method has shown. Calls with no deadline cannot be hurt in that way.
+- It is **stalled** when no call at all has been in time for a while. That needs fewer calls than a cohort.
+
+A watch is meant to end at its deadline. So streams count only once most of a cohort has ended in time, and
+later ones have slowed.
 """
 
 import itertools
@@ -23,7 +27,8 @@ _IN_A_ROW = 3
 _RISE = 1.5
 _SLOW = 3.0  # Times the calm latency.
 _FEW_OVERTAKEN = 0.15
-_PATIENCE = 20.0  # What a caller with a long deadline, or none, is taken to put up with.
+_LONG = 20.0  # A backlog counts against half of any deadline that is longer.
+_STALLED_AFTER = 6  # Late calls in a row.
 _new_tuple = tuple.__new__  # Several times quicker than a named tuple's own constructor.
 
 
@@ -62,18 +67,31 @@ class Trend:
             0.0  # How much longer than when calm its quickest calls take, up to the time that they have.
         )
         self.rate = 0.0  # Calls served a second, at its recent best.
-        self._is_stream = is_stream
+        self._is_stream, self.is_work = is_stream, not is_stream
+        self._served_at = now
         self._cohort = Cohort(now, 0)
         self._allowed = 0.0
         self._calm_rate = 0.0
         self.forget(now)
+
+    @property
+    def has_risen(self) -> bool:
+        return self._rises > 0 and self._level > _RISE**2 * self.calm  # Less than that may be chance.
+
+    def is_newest_overdue(self, now: float) -> bool:
+        return bool(self.open) and now - next(reversed(self.open.values())).started_at > _SLOW * self.calm
+
+    def write_off_given_up(self) -> None:
+        while self.given_up:
+            del self.open[self.given_up.pop()]
 
     def forget(self, now: float) -> None:
         """Calls that started before now are no evidence of what follows."""
         self._judged_until = now
         self._late_cohorts = self._rises = self._served = self._late = 0
         self._level, self._counting_since = math.inf, now
-        self.is_late = self.is_queueing = self.is_growing = False
+        self.is_late = self.is_queueing = self.is_growing = self.is_stalled = self.is_calm = False
+        self._late_in_a_row = 0
 
     def start(self, holder: Hashable, concurrency: int, now: float) -> None:
         cohort = self._cohort
@@ -82,6 +100,7 @@ class Trend:
             and now - cohort.started_at >= self._allowed / _COHORTS_IN_DEADLINE
         ):
             cohort.is_full = True
+            self.is_work |= 2 * len(cohort.served) > cohort.size
             self._judge(cohort, now)
             cohort = self._cohort = Cohort(now, len(self.open))
         is_counted = cohort.size < _MOST_IN_COHORT
@@ -93,6 +112,11 @@ class Trend:
         if sample is not None:
             self._late += sample.was_late
             self._served += not sample.was_late
+            self._late_in_a_row = self._late_in_a_row + 1 if sample.was_late else 0
+            if not sample.was_late:
+                self._served_at = now
+            is_long = now - self._served_at >= sample.allowed
+            self.is_stalled = self._late_in_a_row >= _STALLED_AFTER and is_long and not self._is_stream
         if cohort is None:
             return
         if sample is None:
@@ -102,6 +126,7 @@ class Trend:
         else:
             cohort.served.append((now - call.started_at, sample.allowed))
         if cohort.is_full:
+            self.is_work |= 2 * len(cohort.served) > cohort.size
             self._judge(cohort, now)
 
     def _judge(self, cohort: Cohort, now: float) -> None:
@@ -118,12 +143,13 @@ class Trend:
             self.quick = now - cohort.started_at
             # A queue would have slowed calls before it made them late. A hang has no delay to share.
             self.delay = min(self.quick, cohort.allowed) if self._rises else math.inf
-            # Streams that never end of themselves are watches, and a deadline is how they are meant to end.
-            is_late = not self._is_stream or self.calm < math.inf
+            is_late = True
         else:
             return
         self._judged_until = math.nextafter(cohort.started_at, math.inf)
-        self._late_cohorts = self._late_cohorts + 1 if is_late else 0
+        self.is_calm = not is_late and self.quick <= _SLOW * self.calm
+        is_harm = is_late and (not self._is_stream or (self.is_work and self.has_risen))
+        self._late_cohorts = self._late_cohorts + 1 if is_harm else 0
         if not is_late:
             self._late = 0
         self.is_late = (
@@ -131,9 +157,7 @@ class Trend:
         )
 
     def _follow_rise(self, cohort: Cohort, allowed: float, now: float) -> None:
-        self._allowed = patience = (
-            _PATIENCE if allowed == math.inf else min(allowed, max(_PATIENCE, allowed / 2))
-        )
+        self._allowed = patience = _LONG if allowed == math.inf else min(allowed, max(_LONG, allowed / 2))
         elapsed = now - self._counting_since
         rate = self._served / elapsed if elapsed else 0.0
         self.rate = max(rate, self._calm_rate)
@@ -148,9 +172,7 @@ class Trend:
                 self._calm_rate = rate
             self._level, self._counting_since = self.quick, now
             self._rises = self._served = 0
-        is_rising = (
-            self._rises > 1 and self.quick > _SLOW * self.calm and (allowed < math.inf or not self._is_stream)
-        )
+        is_rising = self._rises > 1 and self.quick > _SLOW * self.calm and allowed < math.inf and self.is_work
         self.is_queueing = is_rising and self._has_kept_order(cohort)
         self.is_growing = (
             self.is_queueing and self._rises >= _IN_A_ROW and len(self.open) >= self.rate * patience
