@@ -11,7 +11,8 @@ client:
     # Within a request, the tries of a client library's own loop count as attempts too.
     retry: {max_attempts: 3, count_repeats: true}
 
-    # Stop calling a method for 5 s once half of its recent calls have failed.
+    # Stop calling a method for 5 s once half of its recent calls have failed. A timeout counts only if the
+    # call had half of `timeout`, so give each service a realistic one below, or a hang will not open this.
     circuit_breaker: {failure_rate: 50%, min_calls: 20, window: 10s, open_for: 5s}
 
   # Then name what you know about each dependency:

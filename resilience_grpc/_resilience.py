@@ -344,7 +344,7 @@ class Resilience:
         return take_snapshot(self._registry, clock.now())
 
     def close(self) -> None:
-        """Stops reloads, health checks and the admin service. Calls in flight finish as usual."""
+        """Stops reloads, health checks, `instrument` and the admin service. Calls in flight go on."""
         undo_all(self)
         while self._admin_servers:
             self._admin_servers.pop().stop()

@@ -73,13 +73,27 @@ class Service:
     def hurt_callers(self) -> list["Service"]:
         return [caller for caller, calls in self.callers.items() if calls.condition.is_trouble]
 
+    @property
+    def failures(self) -> int:
+        return max(self.served.failures, sum(calls.failures for calls in self.callers.values()))
+
+    @property
+    def is_recovering(self) -> bool:
+        """Its failures are still in the window, but came from a breaker of its own that has since closed."""
+        sent = [part for calls in self.callees.values() for part in calls.parts]
+        refused = sum(
+            max(0, part.counts.short_circuited - part.counts.fallbacks)
+            for part in sent
+            if not part.condition.is_trouble
+        )
+        return 0 < self.failures <= 2 * refused
+
     def causes(self) -> list["Service"]:
         """The services whose trouble can account for this one's."""
-        own = max(self.served.failures, sum(calls.failures for calls in self.callers.values()))
         suspects = {
             each: calls for each, calls in self.callees.items() if calls.condition <= Condition.DEGRADED
         }
-        is_enough = 2 * sum(calls.passed_on for calls in suspects.values()) >= own
+        is_enough = 2 * sum(calls.passed_on for calls in suspects.values()) >= self.failures
         return [
             callee
             for callee, calls in suspects.items()
@@ -140,7 +154,7 @@ def _assign_roles(services: list[Service]) -> None:
         if service in causes:
             # Services that call each other in a ring, and fail for no other reason, are all origins.
             is_origin = all(service in beneath[other] for other in beneath[service])
-            service.role = Role.ORIGIN if is_origin else Role.RELAY
+            service.role = Role.ORIGIN if is_origin and not service.is_recovering else Role.RELAY
         elif any(calls.condition.is_trouble for calls in service.callees.values()):
             service.role = Role.AFFECTED
 

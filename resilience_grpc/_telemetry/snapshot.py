@@ -55,6 +55,8 @@ class Counts:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BreakerSnapshot:
+    """A circuit breaker's state."""
+
     name: str  # A method, or the service whose methods share it. So are the names below.
     state: str  # closed, open or half_open
     held_by: str | None = None  # operator or health_check
@@ -62,6 +64,8 @@ class BreakerSnapshot:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LimitSnapshot:
+    """A concurrency limit, and the calls that hold or await its permits."""
+
     name: str
     limit: int
     in_flight: int
@@ -71,6 +75,8 @@ class LimitSnapshot:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BudgetSnapshot:
+    """What is left of a retry budget."""
+
     name: str
     retries_left: int
 

@@ -73,6 +73,12 @@ def test_a_breaker_left_open_on_an_unused_method_blames_nobody_while_others_succ
     assert roles(caller, service("stock", WELL)) == {}
 
 
+def test_a_relay_whose_breaker_has_just_closed_is_not_blamed_for_what_that_refused():
+    recovered = {"counts": {"short_circuited": 90, "success": 10}, "breaker": breaker("closed")}
+    fleet = service("web", cart=FAILING), service("cart", FAILING, stock=recovered), service("stock", WELL)
+    assert roles(*fleet) == {"cart": "relay", "web": "affected"}
+
+
 def test_a_ring_is_the_origin_unless_it_has_a_cause_outside():
     one = service("one", FAILING, two=FAILING)
     assert roles(one, service("two", FAILING, one=FAILING)) == {"one": "origin", "two": "origin"}

@@ -43,8 +43,8 @@ function evidence({ has_faults: hasFaults, is_held: isHeld, live, lost, seen_by_
     symptoms(sent ?? served),
     sent?.condition === "open" && !isHeld && "Breakers are open",
     lost && (live ? `${lost} of its ${live + lost} processes ${lost > 1 ? "are" : "is"} down` : "None of its processes answers"),
-    isWell && "The calls that reach it succeed, so check the network and its callers' limits",
-    !live && !lost && "It is not watched, so the cause may lie beyond it",
+    isWell && !lost && "The calls that reach it succeed, so check the network and its callers' limits",
+    !live && !lost && "No process of it is in view, so it may be down, or the cause may lie beyond it",
   );
 }
 
