@@ -27,7 +27,6 @@ from ..._mechanisms.ticket import Ticket
 from ..._policy.values import RANKS, Priority
 from ..classify import (
     ABANDONED,
-    LASTING_STREAM,
     Progress,
     Reply,
     Source,
@@ -45,7 +44,7 @@ from .attempt import Attempt
 from .gates import leave_queue, pass_gates
 from .journal import Journal
 from .lease import Lease
-from .repeats import REMEMBERED_FOR, Failure, Repeats
+from .repeats import Repeats
 from .replay import ReplayLog
 from .retries import Retries
 from .routing import Routing
@@ -148,8 +147,7 @@ class ClientCall:
         """Before `begin`, for a plan that `counts_repeats`. With no target, each channel stands for one."""
         if self.request is None or self.plan.detached:
             return
-        destination = self.plan.target or channel, self.plan.method
-        self._repeats = Repeats(self.request, destination, message, self.started_at)
+        self._repeats = Repeats(self.request, self.plan, channel, message, self.started_at)
         earlier = self._repeats.earlier
         if earlier is not None and earlier.attempts is not None and not self.attempts_made:
             self._continues_count = True
@@ -302,7 +300,7 @@ class ClientCall:
         self._has_reported = True
         self.interrupt = None
         if self._repeats is not None:
-            self._remember_failure(self._repeats, now)
+            self._repeats.conclude(self.code, self._details, self.verdict, self.retries, now)
             self._repeats = None
         if self.request is not None:
             self.request.learn(self.summary())
@@ -435,24 +433,6 @@ class ClientCall:
         attempt.lease.leave_replica()
         attempt.lease.has_passed = True
         return True
-
-    def _remember_failure(self, repeats: Repeats, now: float) -> None:
-        verdict, retries = self.verdict, self.retries
-        # A timeout that its caller chose is how a long poll ends.
-        is_poll = (
-            verdict.outcome is Outcome.TIMEOUT
-            and verdict.dependency is Dependency.NOT_JUDGED
-            and not verdict.trailer.contained
-        )
-        has_failed = self.code is not _OK and verdict.dependency is not Dependency.WELL and not is_poll
-        # A watch that has lasted is subscribed to anew, and not retried.
-        if not has_failed or (self.plan.streaming and now - self.started_at >= LASTING_STREAM):
-            repeats.forget()
-        elif verdict.outcome in (Outcome.ERROR, Outcome.TIMEOUT, Outcome.REJECTED):
-            count = Trailer(retries.count, retries.count_is_unknown)
-            repeats.remember(
-                Failure(now + REMEMBERED_FOR, self.code, self._details, count, retries.forbidding(verdict))
-            )
 
     def _request_calls_again_after_its_end(self, now: float) -> bool:
         request = self.request

@@ -1,19 +1,25 @@
 """With `count_repeats`, a call that repeats one that has just failed in its request is that call's retry."""
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from grpc import StatusCode
 
+from ..._mechanisms.dependency import Dependency
+from ..._mechanisms.statistics import Outcome
 from ..._policy.protobufs import protobuf_in
+from ..classify import LASTING_STREAM, Verdict
 from ..context import RequestContext
 from ..messages import pickled
+from ..plans.plans import ClientPlan
 from ..refusals import Reason, Refusal
 from ..wire import Trailer
+from .retries import Retries
 
-REMEMBERED_FOR = 60.0  # A client library's backoff can be this long.
+_REMEMBERED_FOR = 60.0  # A client library's backoff can be this long.
 _AFTER_LAST_WORD = 2.0  # A call that comes this long after a final refusal is a poll, and no retry.
 _MOST_REMEMBERED = 1000
 # After these a loop has nothing to hope for. A limit may have room at its next try.
@@ -39,29 +45,54 @@ class Repeats:
     """One call's view of its request's failures. The message is read only if there are any."""
 
     def __init__(
-        self, request: RequestContext, destination: Hashable, message: Callable[[], Any], now: float
+        self,
+        request: RequestContext,
+        plan: ClientPlan,
+        channel: Hashable,
+        message: Callable[[], Any],
+        now: float,
     ) -> None:
-        self._request, self._destination, self._message = request, destination, message
+        self._request, self._message = request, message
+        self._destination = plan.target or channel, plan.method
+        self._lasts_from = now + LASTING_STREAM if plan.streaming else math.inf
         earlier = request.failures.get(self._key) if request.failures else None
         self.earlier: Failure | None = earlier if earlier and now < earlier.until else None
 
     def refuse(self, refusal: Refusal, now: float) -> Refusal:
         """The refusal to give to a call that has made no attempt."""
         if self.earlier is not None and refusal.reason in _FINAL:
-            self.remember(self.earlier._replace(until=min(self.earlier.until, now + _AFTER_LAST_WORD)))
+            self._remember(self.earlier._replace(until=min(self.earlier.until, now + _AFTER_LAST_WORD)))
             return refusal._replace(is_final=True, last_error=(self.earlier.code, self.earlier.details))
         if refusal.reason is Reason.CIRCUIT_OPEN:
-            self.remember(Failure(now + REMEMBERED_FOR, refusal.code, refusal.details, None))
+            self._remember(Failure(now + _REMEMBERED_FOR, refusal.code, refusal.details, None))
         return refusal
 
-    def remember(self, failure: Failure) -> None:
+    def conclude(
+        self, code: StatusCode, details: str, verdict: Verdict, retries: Retries, now: float
+    ) -> None:
+        dependency, outcome = verdict.dependency, verdict.outcome
+        # A timeout that its caller chose is how a long poll ends, and a watch that has lasted is renewed.
+        is_poll = (
+            outcome is Outcome.TIMEOUT
+            and dependency is Dependency.NOT_JUDGED
+            and not verdict.trailer.contained
+        )
+        if code is StatusCode.OK or dependency is Dependency.WELL or is_poll or now >= self._lasts_from:
+            self._forget()
+        elif outcome in (Outcome.ERROR, Outcome.TIMEOUT, Outcome.REJECTED):
+            attempts = Trailer(retries.count, retries.count_is_unknown)
+            self._remember(
+                Failure(now + _REMEMBERED_FOR, code, details, attempts, retries.forbidding(verdict))
+            )
+
+    def _remember(self, failure: Failure) -> None:
         if self._key is not None:
             failures = self._request.remembered_failures()
             failures[self._key] = failure
             for oldest in list(failures)[:-_MOST_REMEMBERED]:
                 failures.pop(oldest, None)
 
-    def forget(self) -> None:
+    def _forget(self) -> None:
         if self._request.failures:
             self._request.failures.pop(self._key, None)
 
