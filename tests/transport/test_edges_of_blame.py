@@ -24,7 +24,7 @@ class Session:
 
 
 def test_an_argument_that_hides_something_from_pickle_gets_no_cached_response(rig):
-    policy, is_down = rig.policy(client="fallback: {cache_for: 1m}"), []
+    policy, is_down = rig.policy(client="idempotent: true, fallback: {cache_for: 1m}"), []
 
     @policy.command("test.Accounts/Get")
     def balance(session):
