@@ -310,7 +310,13 @@ def test_a_watch_that_holds_a_servers_only_thread_is_given_up_and_health_is_poll
     crowded, other = replica(rig, workers=1, outer=[Wrapping()]), replica(rig)
     addresses, policy = [crowded.address], rig.policy(OFTEN)
     client = rig.balanced(runtime, lambda: addresses, policy)
-    eventually(lambda: client.call(timeout=0.1).code is OK and client.call(timeout=0.1).code is OK)
+
+    def is_answered():
+        codes = {client.call(timeout=0.1).code for _ in range(3)}
+        gc.collect()  # A closed aio channel keeps its watch until its call objects are freed.
+        return codes == {OK}
+
+    eventually(is_answered)
     addresses.append(other.address)
     crowded.health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
     eventually(lambda: states(policy) == {"serving": 1, "unreachable": 1})
