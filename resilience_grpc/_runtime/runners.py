@@ -15,6 +15,7 @@ from .._core.unary.promise import CANCELLED, Promise, Result, settled
 from .._core.unary.transport import Guard
 from .loop_scheduler import LoopScheduler
 from .threads import Threads
+from .wakeup import Wakeup
 
 Function = Callable[[], Any]
 
@@ -29,13 +30,14 @@ def result_of(function: Function, guard: Guard, catching: type[BaseException] = 
 
 def wait_for(promise: Promise) -> Result:
     if promise.result is None:
-        over: Future[Result] = Future()
-        promise.when_settled(over.set_result)
+        wakeup = Wakeup()
         try:
-            return over.result()
+            promise.when_settled(wakeup.wake)
+            wakeup.wait()
         except BaseException:
             promise.cancel()
             raise
+    assert promise.result is not None
     return promise.result
 
 

@@ -52,9 +52,12 @@ class TimerThread:
     def is_available(self) -> bool:
         with self._lock:
             if not self._is_running:
-                self._is_running = True  # Set first, since starting a thread can run a finaliser.
+                thread = threading.Thread(target=_run, args=(self._inbox,), name=self._name, daemon=True)
+                if self._is_running:  # Making it ran a finaliser, which started another.
+                    return True
                 try:
-                    threading.Thread(target=_run, args=(self._inbox,), name=self._name, daemon=True).start()
+                    self._is_running = True  # Set first, for the same reason.
+                    thread.start()
                 except RuntimeError:
                     self._is_running = False  # Timers wait in the inbox, and the next use tries again.
                 else:

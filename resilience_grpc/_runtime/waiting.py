@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from .._mechanisms.ticket import Ticket
+from .wakeup import Wakeup
 
 _T = TypeVar("_T")
 
@@ -26,9 +26,9 @@ def without_waiting(question: Coroutine[Any, Any, _T]) -> _T:
 
 
 def wait_on_thread(ticket: Ticket) -> None:
-    woken = threading.Event()
-    ticket.on_decided(woken.set)
-    woken.wait(ticket.patience)
+    wakeup = Wakeup()
+    ticket.on_decided(wakeup.wake)
+    wakeup.wait(ticket.patience)
 
 
 async def wait_in_task(ticket: Ticket) -> None:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from .timer_thread import run_callback
+from .wakeup import Wakeup
 
 _IDLE_SECONDS = 30.0
 
@@ -17,29 +18,33 @@ class Workers:
     def __init__(self, name: str) -> None:
         self._name = name
         self._queue: deque[Callable[[], object]] = deque()
-        self._conditions: dict[None, threading.Condition] = {}
-        self._threads = self._idle = 0
+        self._locks: dict[None, threading.RLock] = {}
+        self._idle: list[Wakeup] = []
+        self._threads = 0
         self._is_closed = False
 
     @property
-    def _condition(self) -> threading.Condition:
+    def _lock(self) -> threading.RLock:
         # Made at its first use. gevent may have patched threads since, and a lock must be of their kind.
-        return self._conditions.get(None) or self._conditions.setdefault(None, threading.Condition())
+        return self._locks.get(None) or self._locks.setdefault(None, threading.RLock())
 
     def run(self, work: Callable[[], object], max_threads: float = math.inf) -> None:
         """Raises RuntimeError, and drops the work, if the system has no thread to give."""
-        with self._condition:
-            if len(self._queue) >= self._idle and self._threads < max_threads:
+        with self._lock:
+            if self._idle:
+                self._idle[-1].wake()  # First, so that an interruption cannot strand it.
+                self._idle.pop()
+            elif self._threads < max_threads:
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
                 self._threads += 1
             self._queue.append(work)
-            self._condition.notify()
 
     def close(self) -> None:
         """From now on a thread ends as soon as it has nothing to do."""
-        with self._condition:
+        with self._lock:
             self._is_closed = True
-            self._condition.notify_all()
+            while self._idle:
+                self._idle.pop().wake()
 
     def _serve(self) -> None:
         while (work := self._next()) is not None:
@@ -47,14 +52,18 @@ class Workers:
             del work
 
     def _next(self) -> Callable[[], object] | None:
-        with self._condition:
-            self._idle += 1
-            self._condition.wait_for(lambda: self._queue or self._is_closed, _IDLE_SECONDS)
-            self._idle -= 1
-            if self._queue:
-                return self._queue.popleft()
-            self._threads -= 1
-            return None
+        wakeup = Wakeup()
+        while True:
+            with self._lock:
+                if was_left_idle := wakeup in self._idle:
+                    self._idle.remove(wakeup)
+                if self._queue:
+                    return self._queue.popleft()
+                if was_left_idle or self._is_closed:
+                    self._threads -= 1
+                    return None
+                self._idle.append(wakeup)
+            wakeup.wait(_IDLE_SECONDS)
 
 
 class SerialQueue:

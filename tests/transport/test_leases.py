@@ -18,6 +18,7 @@ from tests.support.rig import QUICK, in_flight
 from tests.support.servers import PATIENCE, Act, Script, eventually, path, unavailable
 
 LIMITED = f"timeout: 20s, retry: {{{QUICK}}}, retry_budget: off, circuit_breaker: {{min_calls: 9999}}"
+WAITS = {"threading", "concurrent.futures._base"}
 ENTERS_WITH = {"BEFORE_WITH", "LOAD_SPECIAL"}
 
 
@@ -25,12 +26,22 @@ class Interrupted(BaseException):
     pass
 
 
+def is_ours(frame):
+    """The library's own code, or a wait that it has asked the standard library for."""
+    caller = frame
+    while caller.f_globals["__name__"] in WAITS and caller.f_code.co_name != "start":
+        caller = caller.f_back
+    module = caller.f_globals["__name__"]
+    # grpcio's compiled code has no frames, so its waits seem to be those of the module that calls it.
+    return module.startswith("resilience_grpc") and (caller is frame or not module.endswith("grpcio_compat"))
+
+
 def interrupt_at(line_number, function):
     """Whether the library had that many lines to run."""
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if not frame.f_globals["__name__"].startswith("resilience_grpc"):
+        if not is_ours(frame) or frame.f_code.co_name == "__del__":  # Nothing escapes from a finaliser.
             return None
         # Python checks for no signal between the end of a `with` block and its exit, though it traces there.
         if (

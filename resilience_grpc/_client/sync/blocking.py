@@ -1,6 +1,5 @@
 """Runs a blocking call on the caller's own thread."""
 
-import threading
 from typing import Any
 
 import grpc
@@ -11,6 +10,7 @@ from ..._core.client.call import ClientCall
 from ..._core.refusals import Refusal
 from ..._mechanisms.ticket import Ticket
 from ..._runtime import clock
+from ..._runtime.wakeup import Wakeup
 from ..attachment import Attachment
 from ..endpoint import Send
 from ..errors import SyncRejected, channel_closed
@@ -101,14 +101,14 @@ def _finish(call: ClientCall, attempt: Attempt, reply: Reply) -> float | None:
 
 def _sleep(call: ClientCall, attachment: Attachment, seconds: float, ticket: Ticket | None = None) -> float:
     """Wakes early if the request being served is cancelled, or the channel is closed. Returns the time."""
-    woken = threading.Event()
-    call.interrupt = woken.set
+    wakeup = Wakeup()
+    call.interrupt = wakeup.wake
     if ticket is not None:
-        ticket.on_decided(woken.set)
+        ticket.on_decided(wakeup.wake)
     try:
-        attachment.on_close.add(woken.set)
+        attachment.on_close.add(wakeup.wake)
         if not (call.is_unwanted or attachment.is_closed):
-            woken.wait(seconds)
+            wakeup.wait(seconds)
     finally:
-        attachment.on_close.discard(woken.set)
+        attachment.on_close.discard(wakeup.wake)
     return clock.now()

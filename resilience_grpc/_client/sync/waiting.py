@@ -1,4 +1,5 @@
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import grpc
 from ..._core.client.call import ClientCall
 from ..._core.context import detached_from, scope_under
 from ..._runtime.timer_thread import run_callback
+from ..._runtime.wakeup import Wakeup
 from ..attachment import Attachment
 
 _HEAD_START = 0.05
@@ -21,7 +23,8 @@ class SyncWaiting(ABC):
 
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
-        self._condition = threading.Condition()
+        self._callbacks_lock = threading.RLock()
+        self._waiters: set[Wakeup] = set()
         self._callbacks: list[Callable[[], object]] = []
 
     @abstractmethod
@@ -32,8 +35,17 @@ class SyncWaiting(ABC):
         """Safe from a finaliser."""
 
     def wait_until(self, predicate: Callable[[], object], timeout: float | None = None) -> bool:
-        with self._condition:
-            return bool(self._condition.wait_for(predicate, timeout))
+        wakeup, since = Wakeup(), time.monotonic()
+        try:
+            self._waiters.add(wakeup)
+            while not predicate():
+                left = None if timeout is None else since + timeout - time.monotonic()
+                if left is not None and left <= 0:
+                    return False
+                wakeup.wait(left)
+            return True
+        finally:
+            self._waiters.discard(wakeup)
 
     def wait_until_finished(self, timeout: float | None = None) -> Any:
         if self.finished is None and not self.wait_until(lambda: self.finished is not None, timeout):
@@ -44,21 +56,26 @@ class SyncWaiting(ABC):
         return self.finished
 
     def when_over(self, callback: Callable[[], object]) -> bool:
-        with self._condition:
+        with self._callbacks_lock:
             if self.finished is not None:
                 return False
             self._callbacks.append(callback)
             return True
 
     def _announce(self) -> None:
-        with self._condition:
-            self._condition.notify_all()
-        if self.finished is not None and self._callbacks:
+        with self._callbacks_lock:
+            has_callbacks = self.finished is not None and bool(self._callbacks)
+        self._wake_waiters()
+        if has_callbacks:
             self._attachment.done_callbacks.put(self._run_callbacks)
 
+    def _wake_waiters(self) -> None:
+        for wakeup in self._waiters.copy():
+            wakeup.wake()
+
     def _run_callbacks(self) -> None:
-        with self._condition:
+        with self._callbacks_lock:
             callbacks, self._callbacks = self._callbacks, []
-            self._condition.notify_all()
+        self._wake_waiters()
         for callback in callbacks:
             scope_under(detached_from(self.call.request)).run(run_callback, callback)
