@@ -63,11 +63,11 @@ class RequestContext:
         # A call that outlives the handler may go on where the caller cannot count it. Open calls are read
         # before the flags, which a call sets before it leaves.
         is_open = bool(self.calls)
+        unknown = is_open or self._count_is_unknown or self.was_retried_by_proxy
+        if not (failed or unknown or self.has_side_effects or self._highest != self._received):
+            return None
         side_effects = is_open and any(call.may_have_side_effects for call in self.calls.copy())
         side_effects = side_effects or self.has_side_effects
-        unknown = is_open or self._count_is_unknown or self.was_retried_by_proxy
-        if not (failed or unknown or side_effects or self._highest != self._received):
-            return None
         return Trailer(
             self._highest,
             unknown,

@@ -42,7 +42,7 @@ class AsgiMiddleware:
         pulse.unwatched.add(exchange)
         token = current_request.set(call.request)
         try:
-            ticket = call.admission.admit(now, _ON_THIS_LOOP)
+            ticket = None if call.admit_at_once(now) else call.admission.admit(now, _ON_THIS_LOOP)
             while ticket is not None:
                 exchange.ticket = ticket
                 await wait_in_task(ticket)

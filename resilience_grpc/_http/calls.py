@@ -45,15 +45,15 @@ def arrive(plan: ServerPlan, headers: Headers | None, waited: float, now: float)
     arrived_at = now - waited
     call = ServerCall(plan, headers and headers.items(), arrived_at)
     # Most HTTP clients state no deadline, so the route's timeout stands for theirs.
-    if arrived_at + allowed < call.admission.deadline:
-        call.admission.learn_deadline(allowed, arrived_at)
-    call.admission.screen(now)
+    call.deadline = min(call.deadline, arrived_at + allowed)
+    if not call.is_unopposed:
+        call.admission.screen(now)
     return call
 
 
 def start(call: ServerCall, now: float) -> bool:
     """Whether the application may run."""
-    deadline = call.admission.deadline
+    deadline = call.deadline
     return call.start(None if deadline == math.inf else deadline - now, now)
 
 

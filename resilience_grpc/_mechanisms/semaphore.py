@@ -55,8 +55,7 @@ class Semaphore(ABC, Generic[_Settings]):
         holders = self.holders
         if self.adaptive is not None:
             with self._lock:
-                is_calm = not (self.adaptive.limited or self._tickets) and len(holders) < self.ceiling
-                if has_room := is_calm or self._has_room(method, now):
+                if has_room := self._has_room(method, now):
                     self._hold(holder, method, now)
                 return has_room
         if self._tickets or len(holders) >= self.ceiling:
@@ -98,9 +97,8 @@ class Semaphore(ABC, Generic[_Settings]):
             if method not in adaptive.limited:
                 return len(self.holders) < self.ceiling  # The queue is of other methods.
             if adaptive.state is State.TESTING:
-                return self._is_free(
-                    method
-                )  # Its own few calls do not wait behind those of a method that hangs.
+                # Its own few calls do not wait behind those of a method that hangs.
+                return self._is_free(method)
         return not self._tickets and self._is_free(method)
 
     def _is_free(self, method: Method) -> bool:

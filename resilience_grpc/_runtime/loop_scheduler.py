@@ -10,12 +10,13 @@ class LoopScheduler:
 
     __slots__ = ("_after_close", "loop", "open_calls")
 
-    now = staticmethod(clock.now)
-
     def __init__(self, loop: asyncio.AbstractEventLoop, threads: Threads) -> None:
         self.loop = loop
         self.open_calls = threads.loops.calls_on(loop)
         self._after_close = threads.timers
+
+    def now(self) -> float:
+        return clock.now()
 
     def is_available(self) -> bool:
         return not self.loop.is_closed()
@@ -37,7 +38,8 @@ class LoopScheduler:
 class RunningLoop:
     """A scheduler on whichever loop its caller runs in."""
 
-    now = staticmethod(clock.now)
+    def now(self) -> float:
+        return clock.now()
 
     def is_available(self) -> bool:
         return True

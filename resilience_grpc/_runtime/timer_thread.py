@@ -29,8 +29,6 @@ class _Timer:
 class TimerThread:
     """A scheduler on one daemon thread, started by its first use. Callbacks must not block."""
 
-    now = staticmethod(clock.now)
-
     def __init__(self, name: str) -> None:
         self._name = name
         self.reset()
@@ -48,6 +46,9 @@ class TimerThread:
         if self._queue is None:
             self._queue = queue.SimpleQueue()
         return self._queue
+
+    def now(self) -> float:
+        return clock.now()
 
     def is_available(self) -> bool:
         with self._lock:

@@ -1,11 +1,18 @@
 """An aio server's contexts send the status at the moment of `abort`, so our trailers must go in there."""
 
+from operator import attrgetter
 from typing import Any
 
 from .._core.server.call import ServerCall
 
 
 class _Proxy:
+    __slots__ = ("__dict__", "__weakref__", "_call", "_context")
+
+    # Most handlers ask for these, and `__getattr__` is reached only after a slow failure.
+    time_remaining = property(attrgetter("_context.time_remaining"))
+    invocation_metadata = property(attrgetter("_context.invocation_metadata"))
+
     def __init__(self, context: Any, call: ServerCall) -> None:
         self._context = context
         self._call = call

@@ -34,6 +34,8 @@ class AioServerInterceptor(grpc.aio.ServerInterceptor):
         call = arrive(self._registry, handler, handler_call_details)
         behaviour = behaviour_of(handler)
         run = _runner_of_async(behaviour)
+        if run is not None and call.is_unopposed:
+            return with_behaviour(handler, partial(run, call, handler), behaviour)
         if run is None and call.admission.refusal is None:
             # A sync handler is next heard of on a thread, if ever. This task ends however the RPC does.
             _abandon_at_end(call, asyncio.current_task())
@@ -72,6 +74,14 @@ async def _refuse(call: ServerCall, request: Any, context: Any) -> None:
     await context.abort(REFUSAL_CODE, *call.answer_refusal(clock.now()))
 
 
+def _start_at_once(call: ServerCall, context: Any) -> AsyncContext | None:
+    now = clock.now()
+    if not (call.admit_at_once(now) and call.start(context.time_remaining(), now)):
+        return None
+    current_request.set(call.request)
+    return AsyncContext(context, call)
+
+
 async def _start(call: ServerCall, context: Any) -> AsyncContext:
     now, time_remaining = clock.now(), context.time_remaining()
     call.admission.learn_deadline(time_remaining, now)
@@ -100,7 +110,8 @@ async def _fail(call: ServerCall, context: Any, error: Exception) -> None:
 async def _run_coroutine(call: ServerCall, handler: Any, request: Any, context: Any) -> Any:
     proxy = None
     try:
-        response = await behaviour_of(handler)(request, proxy := await _start(call, context))
+        proxy = _start_at_once(call, context) or await _start(call, context)
+        response = await behaviour_of(handler)(request, proxy)
         end(call, context, error_in_none(handler) if response is None else None)
     except BaseException as error:
         call.request.is_over = True

@@ -40,7 +40,9 @@ class AdmittingExecutor(LeanPool):
         work = partial(fn, *args, **kwargs)
         scope = context_of_rpc(fn)
         call = None if scope is None else scope.get(arriving_call)
-        if call is None or call.admission.is_admitted:  # Not an RPC, or work that a handler passes on.
+        if call is not None and call.admit_at_once(call.arrived_at):
+            return self._enqueue_rpc(call, work, args)
+        if call is None or call.is_admitted:  # Not an RPC, or work that a handler passes on.
             return super().submit(work)
         if call.plan.shedder is not None or call.plan.limiter is not None:
             call.admission.learn_deadline(time_remaining_of_rpc(args), clock.now())
@@ -75,9 +77,16 @@ class AdmittingExecutor(LeanPool):
             ticket = call.admission.admit(clock.now())
         return ticket
 
+    def _enqueue_rpc(self, call: ServerCall, work: _Work, arguments: tuple[Any, ...]) -> Job:
+        try:
+            self.enqueue(job := Job(work, partial(_abandon_if_never_started, call, arguments)))
+        except BaseException:
+            call.abandon(clock.now())
+            raise
+        return job
+
     def _dispatch(self, call: ServerCall, work: _Work) -> Job:
-        job = Job(work)
-        job.add_done_callback(partial(_abandon_if_never_started, call))
+        job = Job(work, partial(_abandon_if_never_started, call, ()))
         try:
             if call.has_quick_refusal:
                 job.run()  # It waits for nothing, and costs less than handing it to a thread would.
@@ -122,7 +131,8 @@ class AdmittingExecutor(LeanPool):
             finished.set_exception(error)
 
 
-def _abandon_if_never_started(call: ServerCall, _: object) -> None:
+def _abandon_if_never_started(call: ServerCall, arguments: tuple[Any, ...], _: object) -> None:
     # grpcio skips the handler after expiry in the queue, a bad message or an outer interceptor's refusal.
     if not call.has_started:
+        call.admission.learn_deadline(time_remaining_of_rpc(arguments), clock.now())
         call.abandon(clock.now())

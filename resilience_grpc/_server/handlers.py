@@ -3,6 +3,7 @@
 import asyncio
 from collections import namedtuple
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import grpc
@@ -38,14 +39,15 @@ class _Handler(
 
 # Every call makes these tuples, and their own constructors are several times slower.
 _new_tuple = tuple.__new__
+_shared_fields = attrgetter(*_Handler._fields[:4])
 
 
 def arrive(registry: Registry, handler: Any, details: Any) -> ServerCall:
     streaming = bool(handler.request_streaming or handler.response_streaming)
     plan = registry.server_plan(_new_tuple(Route, (details.method, streaming, None, False, False)))
-    now = clock.now()
-    call = ServerCall(plan, details.invocation_metadata, now)
-    call.admission.screen(now)
+    call = ServerCall(plan, details.invocation_metadata, clock.now())
+    if not call.is_unopposed:
+        call.admission.screen(call.arrived_at)
     return call
 
 
@@ -57,19 +59,15 @@ def behaviour_of(handler: Any) -> Any:
 
 def with_behaviour(handler: Any, behaviour: Any, original: Behaviour) -> Any:
     behaviour.__name__ = getattr(original, "__name__", "handler")  # Interceptors further out log it.
-    uploads, downloads = handler.request_streaming, handler.response_streaming
-    fields = [
-        uploads,
-        downloads,
-        handler.request_deserializer,
-        handler.response_serializer,
-        None,
-        None,
-        None,
-        None,
-    ]
-    fields[(6 if uploads else 4) + (1 if downloads else 0)] = behaviour
-    return _new_tuple(_Handler, fields)
+    if handler.request_streaming:
+        shapes = (
+            (None, None, None, behaviour) if handler.response_streaming else (None, None, behaviour, None)
+        )
+    else:
+        shapes = (
+            (None, behaviour, None, None) if handler.response_streaming else (behaviour, None, None, None)
+        )
+    return _new_tuple(_Handler, _shared_fields(handler) + shapes)
 
 
 def end(call: ServerCall, context: Any, error: Exception | None = None) -> None:

@@ -22,9 +22,9 @@ class Job:
 
     __slots__ = ("_callbacks", "_is_done", "_work")
 
-    def __init__(self, work: Callable[[], object]) -> None:
+    def __init__(self, work: Callable[[], object], when_done: Callable[[Any], object]) -> None:
         self._work: Callable[[], object] | None = work
-        self._callbacks: deque[Callable[[Any], object]] = deque()
+        self._callbacks = [when_done]
         self._is_done = False
 
     def add_done_callback(self, callback: Callable[[Any], object]) -> None:
@@ -50,7 +50,7 @@ class Job:
         # Popping is atomic, so each callback runs once, with no lock.
         while self._callbacks:
             try:
-                self._callbacks.popleft()(self)
+                self._callbacks.pop(0)(self)
             except IndexError:
                 return
             except Exception:

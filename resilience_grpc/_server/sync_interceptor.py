@@ -32,7 +32,7 @@ class SyncServerInterceptor(grpc.ServerInterceptor):
         call = arrive(self._registry, handler, handler_call_details)
         arriving_call.set(call)
         behaviour = behaviour_of(handler)
-        if call.admission.refusal is not None:
+        if not call.is_unopposed and call.admission.refusal is not None:
             refusal = partial(_refuse, call)
             # An interceptor further out may count on the handler's shape.
             call.has_quick_refusal = is_outermost(inspect.currentframe(), is_aio=False)
@@ -53,7 +53,7 @@ def _refuse(call: ServerCall, request: Any, context: Any) -> None:
 
 
 def _handle(call: ServerCall, handler: Any, request: Any, context: Any, send: Any = None) -> Any:
-    if not call.admission.is_admitted:  # The server has some other executor.
+    if not (call.is_admitted or call.admit_at_once(clock.now())):  # The server has some other executor.
         while (ticket := call.admission.admit(clock.now())) is not None:
             wait_on_thread(ticket)
     if not context.add_callback(lambda: call.abandon(clock.now())):

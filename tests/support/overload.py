@@ -31,6 +31,8 @@ class Job:
 class Model:
     """`capacity` jobs are worked on at once, in order. `cancels` is aio's way; a sync handler runs on."""
 
+    takes_short_way = True
+
     def __init__(self, capacity, work, *, policy=SHEDDING, spread=0.0, cancels=False, timeout=None, seed=1):
         self.node = Node(policy)
         self.clock, self.chance = self.node.clock, random.Random(seed)
@@ -71,7 +73,8 @@ class Model:
         self.jobs.append(job)
         header = f"priority={job.priority}" + ("" if job.rank is None else f",rank={job.rank}")
         inbound = self.node.arrive([("x-resilience", header)], job.method, job.is_stream)
-        inbound.admission.learn_deadline(job.deadline - now, now)
+        if not (self.takes_short_way and inbound.admit_at_once(now)):
+            inbound.admission.learn_deadline(job.deadline - now, now)
         self.clock.call_later(job.deadline - now, lambda: self._expire(job, inbound))
         self._admit(job, inbound)
         return job
@@ -93,7 +96,7 @@ class Model:
         now = self.clock.time
         if job.outcome is not None:
             return
-        if (ticket := inbound.admission.admit(now)) is not None:
+        if not inbound.is_admitted and (ticket := inbound.admission.admit(now)) is not None:
             turn = [lambda: self._admit(job, inbound)]
             self.clock.call_later(ticket.patience, resume := lambda: turn and turn.pop()())
             ticket.on_decided(lambda: self.clock.call_soon(resume))

@@ -22,4 +22,4 @@ def reload(resilience, text):
 
 def freeze_clock(monkeypatch, now):
     """As a coarse clock does between its ticks."""
-    monkeypatch.setattr("resilience_grpc._runtime.clock.monotonic", lambda: now)
+    monkeypatch.setattr("resilience_grpc._runtime.clock.now", lambda: now)

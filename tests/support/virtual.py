@@ -156,7 +156,8 @@ class Node:
 
     def arrive(self, metadata=(), method=METHOD, streaming=False):
         inbound = ServerCall(self.registry.server_plan(Route(method, streaming)), metadata, self.clock.now())
-        inbound.admission.screen(self.clock.now())
+        if not inbound.is_unopposed:
+            inbound.admission.screen(self.clock.now())
         return inbound
 
     def receive(self, metadata=(), time_remaining=None, **options):

@@ -36,7 +36,7 @@ from ..faults import FaultRule, InjectedFault, Injection
 from ..refusals import Reason
 from ..unary.groups import Groups
 from .functions import Functions
-from .plans import ClientPlan, ServerPlan, allows_fast_path
+from .plans import ClientPlan, ServerPlan, allows_fast_path, allows_unopposed_calls
 from .routes import Route
 from .states import Series, StateKey, States
 
@@ -158,7 +158,7 @@ class Compiler:
         trust = settings.trust_priority
         observed = self._observed(refusers, settings.mode or server.mode)
         rate_limiters, limiters = tenants("rate_limit", RateLimiter), tenants("concurrency", Limiter)
-        return ServerPlan(
+        plan = ServerPlan(
             method=route.name,
             streaming=route.streaming,
             observer=self.observer,
@@ -185,6 +185,7 @@ class Compiler:
             tenant_rate_limiters=rate_limiters,
             tenant_limiters=limiters,
         )
+        return replace(plan, is_fast=allows_unopposed_calls(plan))
 
     def _server_level(self, route: Route) -> Level[ServerSettings]:
         if route.is_http:

@@ -158,10 +158,27 @@ class ServerPlan:
     tenant_keys: tuple[str, ...]
     tenant_rate_limiters: Tenants[RateLimiter] | None
     tenant_limiters: Tenants[Limiter] | None
+    is_fast: bool = False  # See `allows_unopposed_calls`.
+
+    def is_under_pressure(self) -> bool:
+        shedder, gate = self.shedder, self.cpu_gate
+        return shedder is not None and (shedder.queue.is_overloaded or (gate is not None and gate.is_closed))
 
     def for_tenant(self, metadata: Metadata | None, now: float) -> "ServerPlan":
         own = _of_tenant(metadata, now, rate_limiter=self.tenant_rate_limiters, limiter=self.tenant_limiters)
         return replace(self, **own) if own else self
+
+
+# What a call with no `Admission` honours.
+UNOPPOSED_FIELDS = frozenset(
+    """method observer statistics observed timeout margin priority trusts_priority shedder cpu_gate watched_as
+    is_grpc random is_fast""".split()  # noqa: SIM905
+)
+
+
+def allows_unopposed_calls(plan: ServerPlan) -> bool:
+    """An allow-list, as at the client."""
+    return not any(getattr(plan, field.name) for field in fields(plan) if field.name not in UNOPPOSED_FIELDS)
 
 
 def _of_tenant(metadata: Metadata | None, now: float, **tables: Tenants[Any] | None) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from typing import Any
 
 from ..._mechanisms.overload.backlog_gate import BacklogGate
 from ..._mechanisms.overload.cpu_gate import TICK, CpuGate
+from ..._mechanisms.overload.ranked_queue import level_of
 from ..._mechanisms.overload.trend import Sample, sample_of
 from ..._mechanisms.semaphore import Semaphore
 from ..._mechanisms.ticket import Ticket
-from ..context import FOREVER
+from ..context import FOREVER, RequestContext
 from ..events import Event
 from ..plans.plans import ServerPlan
 from ..refusals import Reason, Refusal
@@ -20,9 +21,7 @@ _LIMITED, _OVERLOADED = Reason.CONCURRENCY_LIMIT, Reason.OVERLOAD
 
 
 class Admission:
-    """The limits know it by identity, so `end` gives back exactly what is held, however often it is
-    called.
-    """
+    """The limits know its request by identity, so `end` gives back just what is held, even if repeated."""
 
     refusal: Refusal | None = None
     retry_after: float | None = None
@@ -32,12 +31,12 @@ class Admission:
     _waiting: tuple[Semaphore[Any] | None, Ticket] | None = None  # No semaphore: at the CPU gate.
     _observed_full: tuple[Semaphore[Any], ...] = ()
 
-    def __init__(self, plan: ServerPlan, level: int, stated_timeout: float | None, now: float) -> None:
-        self._plan = plan
-        self._level = level
-        self.arrived_at = self._admitted_at = now
-        # grpcio shows the real deadline only later. Until then there is the caller's word.
-        self.deadline = _NEVER if stated_timeout is None else now + stated_timeout
+    def __init__(self, plan: ServerPlan, request: RequestContext, arrived_at: float, deadline: float) -> None:
+        assert request.rank is not None
+        self._plan, self._holder = plan, request
+        self._level = level_of(request.priority, request.rank)
+        self._arrived_at = self.admitted_at = arrived_at
+        self.deadline = deadline
 
     @property
     def admitted_ranks(self) -> int | None:
@@ -83,7 +82,7 @@ class Admission:
     def screen_backlog(self, gate: BacklogGate, now: float) -> None:
         """For a call that has been waiting, since `arrived_at`, where we could not see it."""
         if self._plan.shedder is not None and self.refusal is None:
-            waited, allowed = now - self.arrived_at, self.deadline - self.arrived_at
+            waited, allowed = now - self._arrived_at, self.deadline - self._arrived_at
             if gate.refuses(self._level, waited, allowed):
                 self._refuse(_OVERLOADED, now)
 
@@ -97,37 +96,32 @@ class Admission:
         limiter, shedder, gate = plan.limiter, plan.shedder, plan.cpu_gate
         if self._waiting is not None:
             self._stop_waiting(*self._waiting, now)
-        elif (
-            limiter is None
-            and not (self.refusal or self.is_admitted or (gate is not None and gate.is_closed))
-            and (shedder is None or shedder.take(self, plan.watched_as, now))
-        ):  # The usual call, with nothing in its way.
-            self.is_admitted, self._admitted_at = True, now
-            return None
         if (
             gate is not None
             and gate.is_closed
             and scheduler is not None
             and not (self._has_waited or self.refusal)
         ):
-            ticket = self._take(None, gate.enter(self, self._level, self.deadline - now, now), now)
+            ticket = self._take(None, gate.enter(self._holder, self._level, self.deadline - now, now), now)
             if gate.claim_ticks(now):
                 _keep_ticking(gate, scheduler)
         if limiter is not None and ticket is None and self._needs(limiter):
             needed = plan.service_time.needed if plan.service_time else 0.0
-            answer = limiter.acquire(self, plan.watched_as, now, self._time_to_spare(_LIMITED, now), needed)
+            answer = limiter.acquire(
+                self._holder, plan.watched_as, now, self._time_to_spare(_LIMITED, now), needed
+            )
             ticket = self._take(limiter, answer, now)
         if shedder is not None and ticket is None and self._needs(shedder):
-            answer = shedder.take(self, plan.watched_as, now) or shedder.acquire(
-                self, plan.watched_as, self._level, self._time_to_spare(_OVERLOADED, now), now
+            answer = shedder.acquire(
+                self._holder, plan.watched_as, self._level, self._time_to_spare(_OVERLOADED, now), now
             )
             ticket = self._take(shedder, answer, now)
         if ticket is not None:
             return ticket
         if self._has_waited:
-            plan.statistics.record_wait(now - self.arrived_at)
+            plan.statistics.record_wait(now - self._arrived_at)
         if self.refusal is None:
-            self.is_admitted, self._admitted_at = True, now
+            self.is_admitted, self.admitted_at = True, now
         return None
 
     def start(self, time_remaining: float | None, now: float) -> None:
@@ -142,44 +136,50 @@ class Admission:
         self._has_token = False
         # A watch's idle hours are no load. Only an adaptive limit can tell it from a stream that is work.
         if plan.streaming and plan.shedder is not None and plan.shedder.adaptive is None:
-            plan.shedder.release(self, now)
+            plan.shedder.release(self._holder, now)
 
     def begin_stream(self, now: float, succeeded: bool) -> None:
         """The call turns out to be a stream, which may idle for hours. Only a fixed limit still counts it."""
         shedder = self._plan.shedder
         for semaphore in (shedder, self._plan.limiter):
             if semaphore is not None and (semaphore is shedder or semaphore.adaptive):
-                semaphore.release(self, now, self._sample(now, succeeded, False))
+                semaphore.release(self._holder, now, self._sample(now, succeeded, False))
         self.deadline = _NEVER
 
     def give_up(self, now: float) -> None:
         """The caller has gone, and the handler runs on."""
         for semaphore in (self._plan.shedder, self._plan.limiter):
             if semaphore is not None:
-                semaphore.give_up_on(self, self._sample(now, False, True), now)
+                semaphore.give_up_on(self._holder, self._sample(now, False, True), now)
 
     def end(self, now: float, succeeded: bool = False, was_given_up: bool = False) -> None:
         plan = self._plan
         if self._waiting is not None and plan.cpu_gate is not None:
-            plan.cpu_gate.leave(self)
+            plan.cpu_gate.leave(self._holder)
         for semaphore in (plan.shedder, plan.limiter):
             if semaphore is not None:
                 sample = self._sample(now, succeeded, was_given_up) if semaphore.adaptive else None
-                semaphore.release(self, now, sample)
+                semaphore.release(self._holder, now, sample)
         if succeeded and plan.service_time is not None:
-            plan.service_time.record(now - self._admitted_at)
+            plan.service_time.record(now - self.admitted_at)
         if self._has_token and plan.rate_limiter is not None:
             self._has_token = False
             plan.rate_limiter.give_back()
 
     def _needs(self, semaphore: Semaphore[Any]) -> bool:
-        return self.refusal is None and self not in semaphore.holders and semaphore not in self._observed_full
+        return (
+            self.refusal is None
+            and self._holder not in semaphore.holders
+            and semaphore not in self._observed_full
+        )
 
     def _stop_waiting(self, semaphore: Semaphore[Any] | None, ticket: Ticket, now: float) -> None:
         self._waiting = None
         if semaphore is None and self._plan.cpu_gate is not None:
-            self._plan.cpu_gate.leave(self)
-        self._take(semaphore, bool(ticket.granted) if semaphore is None else semaphore.redeem(self, now), now)
+            self._plan.cpu_gate.leave(self._holder)
+        self._take(
+            semaphore, bool(ticket.granted) if semaphore is None else semaphore.redeem(self._holder, now), now
+        )
 
     def _take(self, semaphore: Semaphore[Any] | None, answer: bool | Ticket, now: float) -> Ticket | None:
         if answer is True:
@@ -203,7 +203,7 @@ class Admission:
     def _sample(self, now: float, succeeded: bool, was_given_up: bool) -> Sample | None:
         if not self.is_admitted or self.refusal is not None:
             return None
-        since = self._admitted_at
+        since = self.admitted_at
         in_time = succeeded and not was_given_up and now <= self.deadline
         return sample_of(now - since, self.deadline - since, in_time, was_given_up, self._plan.streaming)
 

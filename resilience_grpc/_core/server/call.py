@@ -5,14 +5,15 @@ admission.admit    takes the permits, perhaps after a wait; from here `finish` o
 start              the handler is about to run, and the deadline is known at last
 finish             the handler has exited
 abandon            the RPC is over, whether or not its handler ever ran
+
+The usual call meets no limit but a calm shedder, and succeeds. It `is_unopposed`, takes its permit with
+`admit_at_once`, and needs no `Admission`. One is made at the first sign of anything else, and takes over.
 """
 
 import math
-import threading
 
 from grpc import StatusCode
 
-from ..._mechanisms.overload.ranked_queue import level_of
 from ..._mechanisms.statistics import Outcome
 from ..._policy.schema import FAILURE_CODES
 from ..._policy.values import RANKS, Priority
@@ -36,40 +37,78 @@ _NEARLY_ALL = 0.9
 
 
 class ServerCall:
+    # Class-level defaults, so that a healthy call pays only for what it changes.
     has_started = _finished = _abandoned = _on_a_thread = _is_stream = False
     has_quick_refusal = False  # Its refusal runs no code of the user's, and needs no message.
+    _admission: Admission | None = None
+    _admitted_at: float | None = None  # By `admit_at_once`.
+    deadline = math.inf  # The caller's. Once there is an `admission`, that keeps it.
 
     def __init__(self, plan: ServerPlan, metadata: Metadata | None, now: float) -> None:
         if plan.tenant_keys:
             plan = plan.for_tenant(metadata, now)
+        self.plan, self._metadata, self.arrived_at = plan, metadata, now
         attempt, sealed, timeout, asked, retried, rank = read_header(metadata)
-        priority = plan.priority if asked is None else _granted(asked, plan)
-        self.plan = plan
-        if rank is None:
-            rank = int(plan.random() * RANKS)
-        self.admission = Admission(plan, level_of(priority, rank), timeout, now)
-        self.request = RequestContext(attempt, sealed, priority, rank)
+        self.request = RequestContext(
+            attempt,
+            sealed,
+            plan.priority if asked is None else _granted(asked, plan),
+            int(plan.random() * RANKS) if rank is None else rank,
+        )
         if retried:
             self.request.was_retried_by_proxy = True
-        self._metadata = metadata
-        self._lock = threading.Lock()
+        if timeout is not None:
+            self.deadline = now + timeout  # grpcio shows the real one only later.
+        self.is_unopposed = plan.is_fast and not plan.is_under_pressure()
+
+    @property
+    def admission(self) -> Admission:
+        if self._admission is None:
+            admission = Admission(self.plan, self.request, self.arrived_at, self.deadline)
+            if self._admitted_at is not None:
+                admission.is_admitted, admission.admitted_at = True, self._admitted_at
+            self._admission, self.is_unopposed = admission, False
+        return self._admission
+
+    @property
+    def is_admitted(self) -> bool:
+        return self._admitted_at is not None or (self._admission is not None and self._admission.is_admitted)
+
+    def admit_at_once(self, now: float) -> bool:
+        """In place of `admission.screen` and `admission.admit`. After False, the call is as it was."""
+        plan = self.plan
+        if (
+            not self.is_unopposed
+            or self._admitted_at is not None
+            or (plan.cpu_gate and plan.cpu_gate.is_closed)
+        ):
+            return False
+        if plan.shedder is not None and not plan.shedder.take_if_calm(self.request, plan.watched_as, now):
+            return False
+        self._admitted_at = now
+        return True
 
     def start(self, time_remaining: float | None, now: float) -> bool:
         """Whether the handler may run. If not, its admission has a `refusal`."""
         self.has_started = True
         plan = self.plan
-        plan.statistics.open[self] = self.admission.arrived_at
+        plan.statistics.open[self] = self.arrived_at
         if self._finished:  # The RPC ended a moment ago, on another thread.
             plan.statistics.open.pop(self, None)
-        passed_on = plan.timeout
-        if time_remaining is not None and time_remaining < FOREVER:
-            # What is kept back lets a timeout further down return as a reply, with its trailers.
-            margin = time_remaining * plan.margin.share
-            left = time_remaining - (margin if margin > plan.margin.seconds else plan.margin.seconds)
-            passed_on = left if left < passed_on else passed_on
+        if time_remaining is None or time_remaining >= FOREVER:
+            time_remaining, self.request.deadline = None, now + plan.timeout
         else:
-            time_remaining = None
-        self.request.deadline = now + passed_on
+            self.deadline = now + time_remaining
+            # What is kept back lets a timeout further down return as a reply, with its trailers.
+            share, seconds = plan.margin
+            left = time_remaining - (kept if (kept := time_remaining * share) > seconds else seconds)
+            self.request.deadline = now + (left if left < plan.timeout else plan.timeout)
+            if time_remaining < 0:
+                self.is_unopposed = False
+            elif plan.cpu_gate is not None and self.is_unopposed:
+                plan.cpu_gate.note_start(plan.method, time_remaining, now)
+        if self.is_unopposed:
+            return True
         self.admission.start(time_remaining, now)
         return self.admission.refusal is None
 
@@ -91,7 +130,7 @@ class ServerCall:
     def trailers(self, own: Metadata | None, failed: bool) -> Pairs | None:
         """The trailers to send in place of the handler's `own`, or None to leave those alone."""
         trailer = self.request.trailer(failed)
-        if (admit := self.admission.admitted_ranks) is not None:
+        if not self.is_unopposed and (admit := self.admission.admitted_ranks) is not None:
             trailer = (trailer or Trailer(self.request.attempt))._replace(admit=admit)
         if trailer is not None:
             return with_trailers(own, format_trailers(trailer))
@@ -127,30 +166,41 @@ class ServerCall:
     def abandon(self, now: float) -> None:
         if self._finished:
             return
-        with self._lock:
-            is_news, self._abandoned = not self._abandoned, True
-            on_a_thread = self._on_a_thread
-            if is_news and on_a_thread and not self._finished:
-                self.admission.give_up(now)
+        self._abandoned = True
+        if on_a_thread := self._on_a_thread:
+            self.admission.give_up(now)
         self.request.cancel()
         if not on_a_thread:
             self.finish(now, StatusCode.CANCELLED)
 
     def finish(self, now: float, code: StatusCode) -> None:
-        with self._lock:
-            if self._finished:
-                return
-            self._finished = True
-        self.request.is_over = True
-        plan, admission = self.plan, self.admission
+        # Under the GIL, no thread can come between this test and the assignment.
+        if self._finished:
+            return
+        self._finished = self.request.is_over = True
+        plan, since = self.plan, self._admitted_at
         plan.statistics.open.pop(self, None)
+        if (
+            self.is_unopposed
+            and since is not None
+            and code is _OK
+            and not self._abandoned
+            and now <= self.deadline
+            and (
+                plan.shedder is None
+                or plan.shedder.release_if_calm(self.request, plan.watched_as, self.deadline - since, now)
+            )
+        ):
+            plan.statistics.record(_SUCCEEDED, now - self.arrived_at, 0, now)
+            return
+        admission = self.admission
         admission.end(now, code is _OK, self._abandoned)
         outcome = _SUCCEEDED if code is _OK and not self._abandoned else self._outcome_of(code, now)
         has_latency = admission.refusal is None and not (plan.streaming or self._is_stream)
-        plan.statistics.record(outcome, now - admission.arrived_at if has_latency else None, 0, now)
+        plan.statistics.record(outcome, now - self.arrived_at if has_latency else None, 0, now)
         if admission.events:
             plan.statistics.record_events(map(counted, admission.events), now)
-            times, events = (admission.arrived_at, now), list(admission.events)
+            times, events = (self.arrived_at, now), list(admission.events)
             record = CallRecord("server", plan.method, None, *times, code, 0, events)
             plan.observer.call_ended(record._replace(inbound_metadata=self._metadata, is_grpc=plan.is_grpc))
 
@@ -159,7 +209,7 @@ class ServerCall:
         if admission.refusal is not None:
             return Outcome.REJECTED
         if self._abandoned:
-            is_late = now - admission.arrived_at >= _NEARLY_ALL * (admission.deadline - admission.arrived_at)
+            is_late = now - self.arrived_at >= _NEARLY_ALL * (admission.deadline - self.arrived_at)
             code = StatusCode.DEADLINE_EXCEEDED if is_late else StatusCode.CANCELLED
         return outcome_of(code, FAILURE_CODES)
 

@@ -52,10 +52,9 @@ class AdaptiveLimit:
         self.limit = math.inf
         self.latency = 0.0  # Of the limited methods, lately.
         self.limited: dict[tuple[str, bool], Trend] = {}
-        self._trends: dict[tuple[str, bool], Trend] = {}
+        self.trends: dict[tuple[str, bool], Trend] = {}
         # The latency that each method on trial must get under, if the limit is to keep it.
         self._on_trial: dict[Trend, float] = {}
-        self._pauses: defaultdict[Trend, float] = defaultdict(float)
         self._left_alone_until: defaultdict[Trend, float] = defaultdict(float)
         self._presumed_hung: set[Trend] = set()
         self._distrusted_until: defaultdict[Trend, float] = defaultdict(float)
@@ -80,11 +79,11 @@ class AdaptiveLimit:
         return sum(len(each.open) - len(each.given_up) for each in watched) < self.lowest
 
     def start(self, holder: Hashable, method: tuple[str, bool], now: float) -> None:
-        trend = self._trends.get(method)
+        trend = self.trends.get(method)
         if trend is None:
-            if len(self._trends) >= _MAX_METHODS:
+            if len(self.trends) >= _MAX_METHODS:
                 return
-            trend = self._trends[method] = Trend(method[1], now)
+            trend = self.trends[method] = Trend(method[1], now)
         is_limited = method in self.limited
         trend.start(holder, self._in_flight() + 1 if is_limited else 0, now)
         self._offered += is_limited
@@ -102,7 +101,7 @@ class AdaptiveLimit:
         self, holder: Hashable, method: tuple[str, bool], sample: Sample | None, now: float, has_ended: bool
     ) -> None:
         """A call is heard of when its caller gives up, if that comes first, and when it ends."""
-        trend = self._trends.get(method)
+        trend = self.trends.get(method)
         if trend is None or (call := trend.open.get(holder)) is None:
             return
         is_news = holder not in trend.given_up
@@ -111,7 +110,7 @@ class AdaptiveLimit:
             del trend.open[holder]
         else:
             trend.given_up.add(holder)
-        if has_ended and (sample is not None or not is_news) and call.started_at >= self._window.since:
+        if has_ended and (sample is not None or not is_news) and call[0] >= self._window.since:
             self._window.cleared_at.setdefault(trend, now)
         if not is_news:
             return
@@ -123,8 +122,8 @@ class AdaptiveLimit:
                 self._let_go([method], now)
             elif sample is not None:
                 self._measure(trend, call, sample, now)
-        elif trend.is_calm and trend in self._pauses:
-            del self._pauses[trend], self._left_alone_until[trend]
+        elif trend.is_calm and trend.pause:
+            trend.pause = self._left_alone_until[trend] = 0.0
         elif trend.is_late or trend.is_growing or (self.limited and self._shares_delay(trend)):
             self._start_trial(method, trend, now)
         if self.limited:
@@ -153,7 +152,7 @@ class AdaptiveLimit:
             self._counting_since, self._offered, self._refused = now, 0, 0
             self._test_interval, self.latency = _WINDOWS_BETWEEN_TESTS, trend.quick
         work = self._rate * self._floor
-        for name, each in self._trends.items():
+        for name, each in self.trends.items():
             shows_it = name == method or (self._shares_delay(each) and now >= self._left_alone_until[each])
             if shows_it and name not in self.limited:
                 self.limited[name] = each
@@ -174,17 +173,18 @@ class AdaptiveLimit:
         self.limit, self._window = max(self.lowest, round(limit)), Window(now)
 
     def _measure(self, trend: Trend, call: OpenCall, sample: Sample, now: float) -> None:
-        window, latency = self._window, now - call.started_at
+        started_at, concurrency, _ = call
+        window, latency = self._window, now - started_at
         # A call that went in over the limit tells of the old backlog, unless it was quick all the same, or
         # an earlier one had already got through.
         is_behind_backlog = (
-            call.concurrency > self.limit
+            concurrency > self.limit
             and (sample.was_late or latency > 2 * trend.calm)
-            and call.started_at < window.cleared_at.get(trend, math.inf)
+            and started_at < window.cleared_at.get(trend, math.inf)
         )
-        if call.started_at < window.since or not call.concurrency or is_behind_backlog:
+        if started_at < window.since or not concurrency or is_behind_backlog:
             return
-        window.add(trend, latency, int(min(call.concurrency, self.limit)), sample)
+        window.add(trend, latency, int(min(concurrency, self.limit)), sample)
         if window.is_conclusive(self.limit):
             self.latency = window.latency
             if self.state is State.TESTING:
@@ -207,8 +207,8 @@ class AdaptiveLimit:
         for name, trend in self.limited.items():
             if name in unhelped:
                 trend.is_work = not name[1]
-                self._pauses[trend] = min(_LONGEST_PAUSE, 2 * self._pauses[trend] or _FIRST_PAUSE)
-                self._left_alone_until[trend] = now + max(self._pauses[trend], trend.quick)
+                trend.pause = min(_LONGEST_PAUSE, 2 * trend.pause or _FIRST_PAUSE)
+                self._left_alone_until[trend] = now + max(trend.pause, trend.quick)
             elif window.latency_of(trend):
                 self._on_trial.pop(trend, None)
         if unhelped:

@@ -27,13 +27,9 @@ class RankedQueue:
     """Not thread-safe."""
 
     def __init__(self) -> None:
-        self._cutoff: float = _TOP
+        self._move_cutoff(_TOP)
         self._idle_turns = 0
         self._lanes: list[dict[Hashable, tuple[int, float, Ticket]]] = [{} for _ in Priority]
-
-    @property
-    def is_overloaded(self) -> bool:
-        return self._cutoff < _TOP
 
     @property
     def has_any_under_cutoff(self) -> bool:
@@ -65,16 +61,21 @@ class RankedQueue:
         waiting = next(lane for lane in reversed(self._lanes) if lane).values()
         level, _, ticket = max(reversed(waiting), key=_level)
         is_alone = not self.is_overloaded or level == _level(min(waiting, key=_level))
-        self._cutoff, self._idle_turns = min(self._cutoff, level), 0
+        self._move_cutoff(min(self._cutoff, level))
+        self._idle_turns = 0
         return [ticket] if is_alone else [each[2] for each in waiting if each[0] == level]
 
     def note_turn(self, was_idle: bool) -> None:
         self._idle_turns = self._idle_turns + 1 if was_idle else 0
         if was_idle and self.is_overloaded:
-            self._cutoff += self._idle_turns * _CLIMB * (self._cutoff % RANKS + RANKS / 20)
+            self._move_cutoff(self._cutoff + self._idle_turns * _CLIMB * (self._cutoff % RANKS + RANKS / 20))
 
     def relax(self) -> None:
-        self._cutoff = _TOP
+        self._move_cutoff(_TOP)
+
+    def _move_cutoff(self, cutoff: float) -> None:
+        self._cutoff: float = cutoff
+        self.is_overloaded: bool = cutoff < _TOP
 
 
 def _level(entry: tuple[int, float, Ticket]) -> int:

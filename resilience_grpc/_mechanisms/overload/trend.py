@@ -49,10 +49,8 @@ class Cohort:
         self.is_full = False
 
 
-class OpenCall(NamedTuple):
-    started_at: float
-    concurrency: int
-    cohort: Cohort | None
+# When it started, how many limited calls were in flight then, and its cohort if it is looked at.
+OpenCall = tuple[float, int, Cohort | None]
 
 
 class Trend:
@@ -63,14 +61,13 @@ class Trend:
         self.given_up: set[Hashable] = set()  # Open calls whose callers have gone.
         self.calm = math.inf  # The latency of its quickest calls, at their best.
         self.quick = 0.0  # The same, now.
-        self.delay = (
-            0.0  # How much longer than when calm its quickest calls take, up to the time that they have.
-        )
+        self.delay = 0.0  # How much longer they take than when calm, up to the time that they have.
         self.rate = 0.0  # Calls served a second, at its recent best.
+        self.pause = 0.0  # How long it was last left alone, after a limit that did not help it.
         self._is_stream, self.is_work = is_stream, not is_stream
         self._served_at = now
         self._cohort = Cohort(now, 0)
-        self._allowed = 0.0
+        self._cohort_span = 0.0
         self._calm_rate = 0.0
         self.forget(now)
 
@@ -79,7 +76,7 @@ class Trend:
         return self._rises > 0 and self._level > _RISE**2 * self.calm  # Less than that may be chance.
 
     def is_newest_overdue(self, now: float) -> bool:
-        return bool(self.open) and now - next(reversed(self.open.values())).started_at > _SLOW * self.calm
+        return bool(self.open) and now - next(reversed(self.open.values()))[0] > _SLOW * self.calm
 
     def write_off_given_up(self) -> None:
         while self.given_up:
@@ -95,20 +92,19 @@ class Trend:
 
     def start(self, holder: Hashable, concurrency: int, now: float) -> None:
         cohort = self._cohort
-        if (
-            cohort.size >= _FEWEST_IN_COHORT
-            and now - cohort.started_at >= self._allowed / _COHORTS_IN_DEADLINE
-        ):
+        if now - cohort.started_at >= self._cohort_span and cohort.size >= _FEWEST_IN_COHORT:
             cohort.is_full = True
             self.is_work |= 2 * len(cohort.served) > cohort.size
             self._judge(cohort, now)
             cohort = self._cohort = Cohort(now, len(self.open))
-        is_counted = cohort.size < _MOST_IN_COHORT
-        cohort.size += is_counted
-        self.open[holder] = _new_tuple(OpenCall, (now, concurrency, cohort if is_counted else None))
+        if cohort.size < _MOST_IN_COHORT:
+            cohort.size += 1
+            self.open[holder] = now, concurrency, cohort
+        else:
+            self.open[holder] = now, concurrency, None
 
     def record(self, call: OpenCall, sample: Sample | None, now: float) -> None:
-        cohort = call.cohort
+        started_at, _, cohort = call
         if sample is not None:
             self._late += sample.was_late
             self._served += not sample.was_late
@@ -124,10 +120,25 @@ class Trend:
         elif sample.was_late:
             cohort.late, cohort.allowed = cohort.late + 1, min(cohort.allowed, sample.allowed)
         else:
-            cohort.served.append((now - call.started_at, sample.allowed))
+            cohort.served.append((now - started_at, sample.allowed))
         if cohort.is_full:
             self.is_work |= 2 * len(cohort.served) > cohort.size
             self._judge(cohort, now)
+
+    def end_if_uneventful(self, holder: Hashable, allowed: float, now: float) -> bool:
+        """The whole of ending a call that was in time, if there is no harm about and no cohort to judge."""
+        if self.is_late or self.is_growing or self._late_in_a_row or self.given_up or self.pause:
+            return False
+        if (call := self.open.get(holder)) is None:
+            return False
+        if (cohort := call[2]) is not None:
+            if cohort.is_full:
+                return False
+            cohort.served.append((now - call[0], allowed))
+        del self.open[holder]
+        self._served += 1
+        self._served_at = now
+        return True
 
     def _judge(self, cohort: Cohort, now: float) -> None:
         tenth = cohort.size // 10 + 1
@@ -157,7 +168,8 @@ class Trend:
         )
 
     def _follow_rise(self, cohort: Cohort, allowed: float, now: float) -> None:
-        self._allowed = patience = _LONG if allowed == math.inf else min(allowed, max(_LONG, allowed / 2))
+        patience = _LONG if allowed == math.inf else min(allowed, max(_LONG, allowed / 2))
+        self._cohort_span = patience / _COHORTS_IN_DEADLINE
         elapsed = now - self._counting_since
         rate = self._served / elapsed if elapsed else 0.0
         self.rate = max(rate, self._calm_rate)
@@ -182,7 +194,7 @@ class Trend:
         few = int(_FEW_OVERTAKEN * cohort.ahead) + 1
         # Calls are kept in the order of their starting.
         beyond_few = next(itertools.islice(self.open.values(), few, None), None)
-        return beyond_few is None or beyond_few.started_at >= cohort.started_at
+        return beyond_few is None or beyond_few[0] >= cohort.started_at
 
 
 def sample_of(
