@@ -5,6 +5,7 @@ import json
 import logging
 import queue
 import socket
+import threading
 from collections import Counter
 from functools import partial
 
@@ -311,15 +312,34 @@ def test_a_watch_that_holds_a_servers_only_thread_is_given_up_and_health_is_poll
     addresses, policy = [crowded.address], rig.policy(OFTEN)
     client = rig.balanced(runtime, lambda: addresses, policy)
 
-    def is_answered():
-        codes = {client.call(timeout=0.1).code for _ in range(3)}
-        gc.collect()  # A closed aio channel keeps its watch until its call objects are freed.
-        return codes == {OK}
-
-    eventually(is_answered)
+    eventually(lambda: {client.call(timeout=0.1).code for _ in range(3)} == {OK})
     addresses.append(other.address)
     crowded.health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
     eventually(lambda: states(policy) == {"serving": 1, "unreachable": 1})
+
+
+@pytest.mark.parametrize(
+    ("runtime", "makes_a_call"), [("sync", True), ("aio", False)], ids=["waiting", "idle"]
+)
+def test_a_watch_that_holds_a_servers_only_thread_is_given_up_though_no_call_times_out(
+    rig, runtime, makes_a_call
+):
+    watched = threading.Event()
+
+    class Noting(Wrapping):
+        def intercept_service(self, continuation, details):
+            if details.method.endswith("/Watch"):
+                watched.set()
+            return super().intercept_service(continuation, details)
+
+    crowded = replica(rig, workers=1, outer=[Noting()])
+    watcher = rig.balanced(runtime, [crowded], rig.policy(OFTEN))
+    if runtime == "sync":
+        grpc.channel_ready_future(watcher.channel).result(PATIENCE)
+    else:
+        LOOP.run(watcher.channel.channel_ready())
+    assert watched.wait(PATIENCE)
+    assert (watcher if makes_a_call else rig.client("sync", crowded)).call(timeout=PATIENCE).code is OK
 
 
 def test_our_executor_lends_watches_no_worker(rig):
@@ -372,3 +392,19 @@ def test_a_look_up_that_hangs_does_not_stop_later_ones(rig):
     eventually(lambda: hung)
     testing.advance_clock(2)
     assert waiting.observed().responses
+
+
+def test_a_replicas_watch_and_its_calls_share_one_socket(rig, runtime):
+    peers = {}
+
+    class NotingPeers(grpc.ServerInterceptor):
+        def intercept_service(self, continuation, details):
+            def note(request, context):
+                peers[details.method] = context.peer()
+                context.abort(grpc.StatusCode.UNIMPLEMENTED, "")
+
+            return grpc.unary_unary_rpc_method_handler(note)
+
+    rig.balanced(runtime, [replica(rig, outer=[NotingPeers()])], rig.policy()).call()
+    eventually(lambda: len(peers) >= 2)
+    assert len(set(peers.values())) == 1

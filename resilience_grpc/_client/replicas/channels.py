@@ -142,7 +142,7 @@ def open_channel(
     if is_for_grpcio(addresses):
         return SyncChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
     pool = Pool(addresses, dialler, attachment.registry, threads, attachment.target, threads.timers)
-    return BalancedChannel(dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE), False)), attachment, pool)
+    return BalancedChannel(dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE))), attachment, pool)
 
 
 def open_aio_channel(
@@ -177,7 +177,7 @@ def open_aio_channel(
     dialler = Dialler(
         dial_like_template, lambda channel: spawn(channel.close), partial(spawn, ask), options, authority
     )
-    template = dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE), False))
+    template = dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE)))
     loop = loop_of(template) or asyncio.get_event_loop()
     threads = attachment.threads
     pool = Pool(

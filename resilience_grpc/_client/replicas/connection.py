@@ -1,5 +1,10 @@
-"""One grpcio channel to one address."""
+"""One connection to one address, and what its server says of its health.
 
+grpcio ends a health watch only with its channel, and a watch may hold the very thread that a call waits for.
+So the watch has a channel of its own, which shares the socket of the channel that carries the calls.
+"""
+
+import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -19,6 +24,8 @@ OnHealth = Callable[[grpc.StatusCode, bytes], object]
 
 _SERVICE_CONFIG = "grpc.service_config"
 _ASK_EVERY, _ASK_AGAIN_AFTER = 0.9, 300.0  # The second is for a server that will not say.
+_FIRST_LULL = 2.0
+_NO_ROOM = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _SAYS_NOTHING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 _STATES = grpc.ChannelConnectivity
 _CONNECTIVITY = {
@@ -28,6 +35,7 @@ _CONNECTIVITY = {
     _STATES.TRANSIENT_FAILURE.value[0]: Connectivity.DOWN,
     _STATES.SHUTDOWN.value[0]: Connectivity.DOWN,
 }
+_socket_numbers = itertools.count()
 
 
 class Dialler(NamedTuple):
@@ -41,9 +49,9 @@ class Dialler(NamedTuple):
     def service_config(self) -> dict[str, Any]:
         return dict(json.loads(dict(self.options).get(_SERVICE_CONFIG, "{}")))
 
-    def options_for(self, address: Address, watches_health: bool) -> ChannelOptions:
-        # Channels that are alike share a socket by default, so a new one would not replace a silent one.
-        options: dict[str, Any] = {**dict(channel_options()), "grpc.use_local_subchannel_pool": 1}
+    def options_for(self, address: Address, socket: int = -1, watches_health: bool = False) -> ChannelOptions:
+        # Channels share a socket if their options are alike, and a new socket must replace a silent one.
+        options: dict[str, Any] = {**dict(channel_options()), "resilience_grpc.socket": socket}
         if address.name is not None:
             # It was resolved here, so it is exempt from any proxy, though its IP address may not be listed.
             options |= {"grpc.default_authority": address.name, "grpc.enable_http_proxy": 0}
@@ -56,58 +64,103 @@ class Dialler(NamedTuple):
         config["loadBalancingConfig"] = [{"round_robin" if watches_health else "pick_first": {}}]
         if watches_health:
             config.setdefault("healthCheckConfig", {"serviceName": ""})
+        else:
+            config.pop("healthCheckConfig", None)
         return [*(options | {_SERVICE_CONFIG: json.dumps(config)}).items()]
 
 
 class Health(Enum):
     WATCHED = "watched"  # By grpcio, which hears of a change at once.
-    POLLED = "polled"  # By `ask_health`.
+    POLLED = "polled"  # Asked once a second.
     IGNORED = "ignored"
+
+
+class PlainConnection:
+    def __init__(self, channel: Any) -> None:
+        self.channel = channel
+        self.is_closed = False
+        self._read_state = state_reader(channel)
+
+    def connectivity(self) -> Connectivity:
+        try:
+            return _CONNECTIVITY[self._read_state(True)]
+        except (ValueError, grpc.aio.UsageError):  # It has been closed.
+            return Connectivity.DOWN
+
+    def ignoring_health(self) -> "PlainConnection":
+        return self
 
 
 class GrpcConnection:
     def __init__(self, dialler: Dialler, address: Address, health: Health) -> None:
-        self.address, self.health = address, health
-        self.channel = dialler.open(address.target, dialler.options_for(address, health is Health.WATCHED))
-        self.is_closed = self.refuses_watch = False
-        self._dialler = dialler
-        self._read_state = state_reader(self.channel)
-        self._plain: GrpcConnection | None = None
-        self._is_unhealthy = False
+        self.address, self.health = address, Health.IGNORED
+        self.is_closed = False
+        self._dialler, self._socket = dialler, next(_socket_numbers)
+        self.channel = dialler.open(address.target, dialler.options_for(address, self._socket))
+        self._plain = PlainConnection(self.channel)
+        self._watch: PlainConnection | None = None
+        self._is_watch_harmful = self._is_unhealthy = False
         self._next_question_at = -math.inf
+        self._lull, self._lull_since, self._attempts_ended = _FIRST_LULL, math.inf, -1
+        self.follow_health(health)
 
     def connectivity(self) -> Connectivity:
-        try:
-            return Connectivity.DOWN if self._is_unhealthy else _CONNECTIVITY[self._read_state(True)]
-        except (ValueError, grpc.aio.UsageError):  # It has been closed.
-            return Connectivity.DOWN
+        state, watch = self._plain.connectivity(), self._watch
+        if state is not Connectivity.SERVING:
+            return state
+        if watch is not None:
+            return watch.connectivity()
+        return Connectivity.DOWN if self._is_unhealthy else state
 
-    def ignoring_health(self) -> "GrpcConnection":
-        if (
-            (self.health is Health.WATCHED or self._is_unhealthy)
-            and self._plain is None
-            and not self.is_closed
-        ):
-            self._plain = GrpcConnection(self._dialler, self.address, Health.IGNORED)
-        return self._plain or self
+    def ignoring_health(self) -> PlainConnection:
+        return self._plain
 
-    def ask_health(self, now: float) -> None:
-        """grpcio takes a watch that is refused, as for want of a token, for an unhealthy server."""
-        if self.health is not Health.IGNORED and now >= self._next_question_at:
-            asked = self.ignoring_health()
-            if asked.connectivity() is Connectivity.SERVING:
-                self._next_question_at = now + _ASK_EVERY
-                self._dialler.ask(asked.channel, self._hear_health)
+    def follow_health(self, health: Health) -> None:
+        watch, self._watch = self._watch, None
+        self.health, self._is_unhealthy = health, False
+        if watch is not None:
+            self._dialler.close(watch.channel)
+        if health is Health.WATCHED:
+            options = self._dialler.options_for(self.address, self._socket, watches_health=True)
+            self._watch = PlainConnection(self._dialler.open(self.address.target, options))
+            self._watch.connectivity()
+
+    def look_after_health(self, was_full: bool, attempts_ended: int, now: float) -> None:
+        # A watch holds a slot on the server, and often a thread, so it may be why the server has no room.
+        if self.health is Health.WATCHED and (was_full or self._is_watch_harmful):
+            self.follow_health(Health.POLLED)
+        if self.health is Health.IGNORED or self._plain.connectivity() is not Connectivity.SERVING:
+            return
+        if self.health is Health.WATCHED and self.connectivity() is not Connectivity.DOWN:
+            self._ask_in_a_lull(attempts_ended, now)
+        elif now >= self._next_question_at:
+            # grpcio takes a watch that is refused, as for want of a token, for an unhealthy server.
+            self._next_question_at = now + _ASK_EVERY
+            self._dialler.ask(self.channel, self._hear_health)
 
     def close(self) -> None:
-        self.is_closed = True
+        self.is_closed = self._plain.is_closed = True
+        self.follow_health(Health.IGNORED)
         self._dialler.close(self.channel)
-        if self._plain is not None:
-            self._plain.close()
+
+    def _ask_in_a_lull(self, attempts_ended: int, now: float) -> None:
+        """While no attempt ends, nothing else would show that watches have taken all of the server's room."""
+        if attempts_ended != self._attempts_ended:
+            self._attempts_ended, self._lull_since = attempts_ended, now
+        elif now - self._lull_since >= self._lull:
+            self._lull, self._lull_since = min(2 * self._lull, _ASK_AGAIN_AFTER), now
+            self._is_watch_harmful |= self.connectivity() is Connectivity.CONNECTING  # It gets no answer.
+            self._dialler.ask(self.channel, self._hear_of_room)
+
+    def _hear_of_room(self, code: grpc.StatusCode, _: bytes) -> None:
+        self._is_watch_harmful |= code in _NO_ROOM
+        if code is grpc.StatusCode.UNIMPLEMENTED:  # Then there is no watch either.
+            self._lull = math.inf
 
     def _hear_health(self, code: grpc.StatusCode, response: bytes) -> None:
+        self._is_watch_harmful |= code in _NO_ROOM
         if code is grpc.StatusCode.OK:
             self._is_unhealthy = self.health is Health.POLLED and not is_serving(response)
         elif code not in _SAYS_NOTHING:
-            self.refuses_watch, self._is_unhealthy = True, False
+            self._is_watch_harmful, self._is_unhealthy = True, False
             self._next_question_at += _ASK_AGAIN_AFTER * (code is not grpc.StatusCode.RESOURCE_EXHAUSTED)

@@ -127,16 +127,13 @@ class Pool:
 
     def _look_after(self, replica: Replica, now: float) -> None:
         connection: Any = replica.connection
-        is_silent = replica.has_gone_silent(now)
-        # A watch holds a slot on the server, and often a thread, so it may be the very cause of either.
-        if connection.health is Health.WATCHED and (
-            is_silent or replica.was_full or connection.refuses_watch
-        ):
-            self._replace_connection(replica, Health.POLLED)
-        elif is_silent:
-            self._replace_connection(replica, connection.health)
-        elif connection.health is Health.POLLED or connection.connectivity() is not Connectivity.SERVING:
-            connection.ask_health(now)
+        if replica.has_gone_silent(now):
+            # Its watch may be the very cause.
+            is_ignored = connection.health is Health.IGNORED
+            self._replace_connection(replica, Health.IGNORED if is_ignored else Health.POLLED)
+        else:
+            attempts_ended = replica.attempts - len(replica.calls) - len(replica.streams)
+            connection.look_after_health(replica.was_full, attempts_ended, now)
 
     def _resolved(self) -> None:
         with self._lock:
@@ -157,9 +154,10 @@ class Pool:
         ]
         was_watching = balancer.settings.watch_health
         balancer.update(replicas, settings, self._scheduler.now())
-        self._retired += [_Retired(each.connection, each, None) for each in old.values()]
+        for replica in old.values():
+            self._retire(_Retired(replica.connection, replica, None))
         for replica in replicas if was_watching != settings.watch_health else ():
-            self._replace_connection(replica, health)
+            replica.connection.follow_health(health)  # type: ignore[attr-defined]
 
     def _dial(self, address: Address, health: Health) -> GrpcConnection:
         connection = GrpcConnection(self._dialler, address, health)
@@ -170,7 +168,11 @@ class Pool:
         old: Any = replica.connection
         replica.connection = replica.in_use = self._dial(old.address, health)
         self.balancer.review(self._scheduler.now())
-        self._retired.append(_Retired(old, replica, replica.calls | replica.streams))
+        self._retire(_Retired(old, replica, replica.calls | replica.streams))
+
+    def _retire(self, retired: _Retired) -> None:
+        retired.connection.follow_health(Health.IGNORED)
+        self._retired.append(retired)
 
     def _close_drained(self) -> None:
         for retired in [each for each in self._retired if not each.is_in_use]:
