@@ -160,9 +160,7 @@ def loop_of(aio_channel: Any) -> Any:
 
 
 def interceptors_on(channel: Any) -> list[object] | None:
-    """Those that a unary call passes, all the way down. None if any layer is of a kind that we do not
-    know.
-    """
+    """Those that a unary call passes, all the way down. None if any layer is of an unknown kind."""
     found: list[object] = []
     for _ in range(_DEEPEST):
         kind, fields = type(channel), getattr(channel, "__dict__", {})

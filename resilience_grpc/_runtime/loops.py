@@ -13,9 +13,7 @@ OpenCalls = dict[OpenCall, object]  # With the attachment that each was made thr
 
 
 class Loops:
-    """A loop that closes runs no more callbacks, so its calls cannot end themselves and return their
-    permits.
-    """
+    """A loop that closes runs no more callbacks, so its calls cannot end and return their permits."""
 
     def __init__(self) -> None:
         self._calls: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, OpenCalls] = (

@@ -3,6 +3,8 @@
 import contextlib
 import queue
 
+_LONGEST = 1e9  # Python refuses an infinite timeout, which grpcio accepts.
+
 
 class Wakeup:
     """A signal handler may raise at any point of a wait.
@@ -20,4 +22,4 @@ class Wakeup:
 
     def wait(self, seconds: float | None = None) -> None:
         with contextlib.suppress(queue.Empty):
-            self._wakes.get(timeout=None if seconds is None else max(0.0, seconds))
+            self._wakes.get(timeout=None if seconds is None else min(_LONGEST, max(0.0, seconds)))

@@ -67,9 +67,7 @@ class Workers:
 
 
 class SerialQueue:
-    """Runs work one piece at a time and in order, wherever `run` puts it. Work may add more without
-    nesting.
-    """
+    """Runs work in order, one piece at a time, wherever `run` puts it. Work may add more without nesting."""
 
     def __init__(self, run: Callable[[Callable[[], object]], object]) -> None:
         self._run = run

@@ -144,9 +144,8 @@ def _breakers(registry: Registry) -> Readings:
             mode = "observe" if Reason.CIRCUIT_OPEN in plan.observed else "enforce"
             states[breaker.name, plan.target, mode] = breaker.state
     # If some must be left out, let it be closed ones.
-    for (name, target, mode), state in sorted(states.items(), key=lambda item: item[1] == "closed")[
-        :MAX_SERIES
-    ]:
+    closed_last = sorted(states.items(), key=lambda item: item[1] == "closed")
+    for (name, target, mode), state in closed_last[:MAX_SERIES]:
         for each in STATE_NAMES.values():
             yield {"name": name, "target": target, "mode": mode, "state": each}, int(each == state)
 

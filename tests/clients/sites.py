@@ -1,9 +1,10 @@
-"""The same site in FastAPI and in Flask, for real servers to run. The environment says how."""
+"""The same site in FastAPI, Flask and Django, for real servers to run. The environment says how."""
 
 import asyncio
 import heapq
 import os
 import time
+import types
 
 import grpc
 
@@ -30,6 +31,13 @@ def compute():
     ends_at = time.monotonic() + WORK / AT_ONCE
     while time.monotonic() < ends_at:
         pass
+
+
+def call_twice(resilience):
+    with resilience.intercept_channel(grpc.insecure_channel(os.environ["BACKEND"])) as channel:
+        for _ in range(2):
+            channel.unary_unary(METHOD).future(b"").result()
+            time.sleep(WORK)
 
 
 def fastapi_site():
@@ -64,10 +72,7 @@ def flask_site():
 
     @app.get("/calls")
     def calls():
-        with resilience.intercept_channel(grpc.insecure_channel(os.environ["BACKEND"])) as channel:
-            for _ in range(2):
-                channel.unary_unary(METHOD).future(b"").result()
-                time.sleep(WORK)
+        call_twice(resilience)
         return ""
 
     @app.get("/waits/<priority>")
@@ -82,3 +87,24 @@ def flask_site():
 
     app.wsgi_app = resilience.wsgi(app.wsgi_app)
     return app
+
+
+def django_site(interface="asgi"):
+    """Its views are sync, so under ASGI Django runs them on threads of its own."""
+    from django.conf import settings
+    from django.core.asgi import get_asgi_application
+    from django.core.wsgi import get_wsgi_application
+    from django.http import HttpResponse
+    from django.urls import path
+
+    def calls(request):
+        call_twice(resilience)
+        return HttpResponse()
+
+    resilience, urls = load(), types.ModuleType("urls")
+    urls.urlpatterns = [path("", lambda request: HttpResponse()), path("calls", calls)]
+    middleware = ["django.middleware.common.CommonMiddleware"]
+    settings.configure(ROOT_URLCONF=urls, ALLOWED_HOSTS=["127.0.0.1"], MIDDLEWARE=middleware)
+    if interface == "wsgi":
+        return resilience.wsgi(get_wsgi_application())
+    return resilience.asgi(get_asgi_application())

@@ -37,6 +37,10 @@ SERVERS = {
     "gevent": f"{GUNICORN} --worker-class gevent --config python:tests.clients.gunicorn_gevent",
     "gevent, patched late": f"{GUNICORN} --worker-class gevent",
 }
+DJANGO = {
+    "Django, ASGI": SERVERS["uvicorn"].replace("fastapi_site", "django_site"),
+    "Django, WSGI": SERVERS["threaded"].replace("flask_site()", "django_site('wsgi')"),
+}
 
 
 class Site:
@@ -66,7 +70,7 @@ def site(rig, server, tmp_path):
     environment = {**os.environ, "POLICY": str(policy), "BACKEND": rig.server("sync", backend).address}
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener, log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", *SERVERS[server].format(fd=listener.fileno()).split()],
+            [sys.executable, "-m", *(SERVERS | DJANGO)[server].format(fd=listener.fileno()).split()],
             cwd=Path(__file__).parents[2],
             env=environment,
             pass_fds=[listener.fileno()],
@@ -83,7 +87,7 @@ def site(rig, server, tmp_path):
             print(log.read_text())
 
 
-@pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.parametrize("server", SERVERS | DJANGO)
 def test_a_routes_calls_share_its_deadline_and_are_retried(site):
     site.backend.play(unavailable(), Act())
     assert site.get("/calls")[0] == 200
@@ -91,7 +95,7 @@ def test_a_routes_calls_share_its_deadline_and_are_retried(site):
     assert len(times) == 3 and 30 < times[2] <= times[1] - WORK < 60
 
 
-@pytest.mark.parametrize("server", ["uvicorn"])
+@pytest.mark.parametrize("server", ["uvicorn", "Django, ASGI"])
 def test_a_client_that_hangs_up_cancels_the_call(rig, site):
     site.backend.play(Act(hold=rig.gate()))
     connection = site.connect("/calls")

@@ -263,3 +263,10 @@ def test_a_handler_that_returns_none_is_counted_as_its_caller_sees_it(rig, seria
     server = rig.server("sync", {}, policy, setup=setup, executor=ThreadPoolExecutor(1))
     failed = rig.client("sync", server).call().code is not grpc.StatusCode.OK
     assert policy.snapshot().methods[0].counts.error == failed == (serializer is None)
+
+
+def test_a_future_can_be_waited_for_with_an_infinite_timeout(rig):
+    server = rig.server("sync", Script(Act(hold=(gate := rig.gate()))))
+    future = rig.client("sync", server, rig.policy(client=RETRY)).method().future(b"a")
+    threading.Timer(0.05, gate.set).start()
+    assert future.result(timeout=float("inf")) == b"a"

@@ -23,6 +23,5 @@ def reply_of(finished: Any, attempt: Attempt, read_headers: bool) -> Reply:
         source is Source.OUR_SIDE and code is grpc.StatusCode.INTERNAL
     )
     error = finished.exception() if is_hiding and not finished.cancelled() else finished
-    return (source is Source.OUR_SIDE and error is not finished and reply_in_fake(error)) or Reply(
-        code, trailers, source, has_headers, error
-    )
+    fake = reply_in_fake(error) if source is Source.OUR_SIDE and error is not finished else None
+    return fake or Reply(code, trailers, source, has_headers, error)

@@ -74,6 +74,8 @@ class Compiler:
         }
         # A pool is never only observed: that would leave its threads unbounded.
         limits = refusers if pool else {**refusers, Reason.CONCURRENCY_LIMIT: settings.concurrency}
+        slow_call = None if breaker is None or route.streaming else breaker.slow_call
+        has_health_check = settings.health_check and not route.is_command
         plan = ClientPlan(
             method=route.name,
             target=route.target,
@@ -93,14 +95,10 @@ class Compiler:
             refusal_codes=(settings.throttle or _DEFAULT_THROTTLE).codes,
             classifier=settings.classifier,
             faults=self._faults("client", level, route),
-            slow_call=breaker.slow_call
-            if breaker and breaker.slow_call and not route.streaming
-            else math.inf,
+            slow_call=slow_call or math.inf,
             breaker=self._mechanism(level, route, "circuit_breaker", Breaker, self.random),
             breaker_name=_owner(level, route, "circuit_breaker"),
-            health=self.health(route.target, route.service)
-            if settings.health_check and not route.is_command
-            else None,
+            health=self.health(route.target, route.service) if has_health_check else None,
             throttler=self._mechanism(level, route, "throttle", Throttler, self.random),
             rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
             limiter=pool or self._mechanism(level, route, "concurrency", Limiter),

@@ -120,9 +120,8 @@ class _Batch:
             results = [self._result_of(StatusCode.CANCELLED)] * len(waiters)
         else:
             is_status = reply_in(whole.error) is not None
-            results = [self._result_of(whole.error) if is_status else self._broken(whole.error)] * len(
-                waiters
-            )
+            failure = self._result_of(whole.error) if is_status else self._broken(whole.error)
+            results = [failure] * len(waiters)
         for waiter, result in zip(waiters, results, strict=True):
             waiter.settle(result)
 
