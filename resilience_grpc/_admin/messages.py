@@ -25,9 +25,7 @@ def _message(name: str) -> Any:
 
 WatchSnapshotsRequest = _message("WatchSnapshotsRequest")
 SnapshotPart = _message("SnapshotPart")
-Method = _message("Method")
 Counts = _message("Counts")
-Breaker = _message("Breaker")
 ForceBreakerRequest = _message("ForceBreakerRequest")
 ForceBreakerResponse = _message("ForceBreakerResponse")
 

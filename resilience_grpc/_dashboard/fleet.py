@@ -28,9 +28,8 @@ class Fleet:
         self._locations, self._connect = locations, connect
         self._look_up, self._look_every = look_up, look_every
         self._hosts: dict[Host, list[Source]] = {}
-        self._sources: dict[
-            str, Source
-        ] = {}  # Locations may overlap, and a process has few places for watchers.
+        # Locations may overlap, and a process has few places for watchers.
+        self._sources: dict[str, Source] = {}
         self._unresolved = {each: Sighting(str(each)) for each in locations}
         self._lock = threading.Lock()  # For changes. Readers see a table that is replaced whole.
         self._closed = threading.Event()

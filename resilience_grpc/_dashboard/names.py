@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from .._admin.reading import Reading
+from .._core.plans.compiler import INFRASTRUCTURE
 
 UNNAMED = "unnamed"
 _MAX_REMEMBERED = 5000
@@ -12,7 +13,7 @@ _MAX_REMEMBERED = 5000
 
 def is_plumbing(method: str) -> bool:
     """Every process may serve gRPC's own services, so they tell nothing of who it is."""
-    return method.startswith(("grpc.health.", "grpc.reflection.", "grpc.channelz."))
+    return method.startswith(INFRASTRUCTURE)
 
 
 def service_of(method: str) -> str | None:

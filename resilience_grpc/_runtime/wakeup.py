@@ -1,6 +1,5 @@
 """How a caller's thread sleeps until it is woken."""
 
-import contextlib
 import queue
 
 _LONGEST = 1e9  # Python refuses an infinite timeout, which grpcio accepts.
@@ -17,9 +16,13 @@ class Wakeup:
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def wake(self, *_: object) -> None:
-        """Ends the wait that is under way, or else the next. It never blocks."""
+        """Ends the wait that is under way, or else the next. Even a signal handler may call it."""
         self._wakes.put(None)
 
-    def wait(self, seconds: float | None = None) -> None:
-        with contextlib.suppress(queue.Empty):
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether it was woken."""
+        try:
             self._wakes.get(timeout=None if seconds is None else min(_LONGEST, max(0.0, seconds)))
+        except queue.Empty:
+            return False
+        return True

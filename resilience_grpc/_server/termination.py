@@ -10,10 +10,11 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from queue import Empty, SimpleQueue
 from typing import Any
 
 import grpc
+
+from .._runtime.wakeup import Wakeup
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _POLL = 0.1
@@ -32,24 +33,16 @@ def _on_signal(callback: Callable[[], object]) -> Iterator[None]:
 
 
 def terminate(server: grpc.Server, health: Any, drain: float, grace: float | None) -> None:
-    signals: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, it is safe to use in a signal handler.
-
-    def is_signalled(within: float) -> bool:
-        try:
-            signals.get(timeout=within)
-        except Empty:
-            return False
-        return True
-
-    with _on_signal(lambda: signals.put(None)):
-        while not is_signalled(_POLL):
+    signals = Wakeup()
+    with _on_signal(signals.wake):
+        while not signals.wait(_POLL):
             if not server.wait_for_termination(0):  # The program has stopped it by other means.
                 return
         if health is not None:
             health.enter_graceful_shutdown()
-        stopped = server.stop(0 if is_signalled(drain) else grace)
+        stopped = server.stop(0 if signals.wait(drain) else grace)
         while not stopped.wait(_POLL):
-            if is_signalled(0):
+            if signals.wait(0):
                 server.stop(0)
 
 

@@ -124,10 +124,8 @@ def test_an_upload_is_replayed_as_first_sent_though_the_caller_reuses_its_messag
 
     script = Script(unavailable(read=3), unavailable(), Act())
     observed = connect(script).call(style, reusing(), serializer=bytes)
-    if (style.verb, connect.attach) != (
-        "read_write",
-        "interceptor",
-    ):  # There grpcio queues the object itself.
+    is_queued_by_grpcio = (style.verb, connect.attach) == ("read_write", "interceptor")
+    if not is_queued_by_grpcio:
         assert b"".join(observed.responses) == b"abcdef"
     assert len(script.visits) == 3
 

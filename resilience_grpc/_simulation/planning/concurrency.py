@@ -29,9 +29,8 @@ class Use(NamedTuple):
 
 
 Uses = dict[Resource, Use]
-_Bulkheads = dict[
-    Limiter, dict[Call, float]
-]  # Those of a fixed size, with the rate of each call behind them.
+# Those of a fixed size, with the rate of each call behind them.
+_Bulkheads = dict[Limiter, dict[Call, float]]
 
 
 class _Demand(NamedTuple):
