@@ -167,6 +167,52 @@ def test_a_method_that_hung_is_let_go_with_its_first_answer_unless_it_hung_a_mom
     assert hang_and_recover() == next_state
 
 
+def test_a_hung_method_over_its_limit_is_let_in_again_once_its_newest_call_is_overdue():
+    server = hung()
+    server.run(9, demand=40, until="testing")
+    server.run(0.1, FLOOD)
+    assert not server.limit.has_room(METHOD)
+    server.limit.review(server.now + 4 * WORK)
+    assert server.limit.has_room(METHOD)
+
+
+def test_the_pauses_start_afresh_once_the_method_has_been_calm():
+    server = hung(slots=2, step=0.05)
+
+    def next_pause():
+        server.work = 1.1
+        server.run(99, demand=12, until="testing")
+        server.run(60, demand=12, until="watching")
+        since = server.now
+        server.run(99, demand=12, until="testing")
+        pause = server.now - since
+        server.run(60, demand=12, until="watching")
+        return pause
+
+    first = next_pause()
+    server.work = WORK
+    server.run(30, demand=2)
+    assert next_pause() == pytest.approx(first, abs=1.5)
+
+
+def test_a_method_that_a_test_has_helped_stays_limited_when_its_work_becomes_slower():
+    server = calm(allowed=4.0)
+    server.run(20, FLOOD, until="holding")
+    while server.work < 2:  # Longer than the latency that began the first test.
+        server.work *= 1.2
+        assert "watching" not in states_in(server.run(10, FLOOD))
+    assert "watching" not in states_in(server.run(30, FLOOD))
+
+
+def test_a_call_that_outlives_its_caller_counts_once():
+    limit = AdaptiveLimit(1)
+    for holder in range(5):
+        limit.start(holder, METHOD, 0.0)
+    for has_ended, holder in itertools.product([False, True, True], range(5)):
+        limit.record(holder, METHOD, Sample(1.0, True), 1.0, has_ended)
+    assert not limit.trends[METHOD].is_stalled and not limit.trends[METHOD].open
+
+
 def test_it_follows_at_most_ten_thousand_methods():
     limit = AdaptiveLimit(1)
     for number in range(10_001):
