@@ -27,7 +27,7 @@ from .._core.unary.transport import Transport, promise_of
 from .._runtime import clock
 from .._runtime.loop_scheduler import LoopScheduler
 from .._runtime.runners import OnLoop, OnThreads, await_promise, result_of, wait_for
-from .driver import CommandDriver, Errors, Run, result_of_run
+from .driver import CommandDriver, Errors, Run, TakePermit, result_of_run
 
 
 class _Job(NamedTuple):
@@ -124,7 +124,7 @@ class _LoopTransport(OnLoop):
         def launch(_: object) -> Promise:
             return self.run(self._job.function, nullcontext)
 
-        driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected, False)
+        driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected)
         promise = promise_of(driver, result_of_run)
         self.scheduler.open_calls[promise] = None
         promise.when_settled(lambda _: self.scheduler.open_calls.pop(promise, None))
@@ -143,13 +143,15 @@ class _ThreadTransport(OnThreads):
             self._is_inline = True
             return settled(self._run_inline(call))
         launch = functools.partial(self._launch, call)
-        driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected, True)
+        driver = CommandDriver(call, self.scheduler, launch, self._job.business_errors, SyncRejected)
         return promise_of(driver, result_of_run)
 
-    def _launch(self, call: ClientCall, release: Callable[[], None]) -> Promise:
+    def _launch(self, call: ClientCall, take_permit: TakePermit) -> Promise:
         plan, work, context = call.plan, Promise(), copy_context()
 
         def run() -> None:
+            if (release := take_permit()) is None:
+                return
             guard = plan.flights.running if plan.flights else nullcontext
             result = work.result or context.run(result_of, self._job.function, guard)
             release()
@@ -161,7 +163,6 @@ class _ThreadTransport(OnThreads):
             else:
                 self._threads.workers.run(run)
         except RuntimeError as error:
-            release()
             work.settle(Result(StatusCode.UNKNOWN, error=error))
         return work
 

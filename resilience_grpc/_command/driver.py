@@ -21,6 +21,7 @@ from .._core.wire import KEY, format_trailers, read_header, read_trailer
 from .._policy.values import Priority
 
 Errors = tuple[type[BaseException], ...]
+TakePermit = Callable[[], Callable[[], None] | None]
 
 
 class Run:
@@ -68,29 +69,26 @@ class Run:
 class CommandDriver(Driver[Promise]):
     """For a function that runs elsewhere, on a pool or in a task, so that its caller can walk away.
 
-    `launch` starts it. For an isolated one it is given a `release` to call when its thread is free again.
+    `launch` starts it. It is given `take_permit`, for a run on a thread, which cannot be stopped.
     """
 
     def __init__(
         self,
         call: ClientCall,
         scheduler: Scheduler,
-        launch: Callable[[Callable[[], None]], Promise],
+        launch: Callable[[TakePermit], Promise],
         business_errors: Errors,
         refused: Callable[[Refusal], BaseException],
-        keeps_permit: bool,
     ) -> None:
         super().__init__(call, scheduler)
         self._start_run, self._business_errors = launch, business_errors
-        self._refused, self._keeps_permit = refused, keeps_permit
+        self._refused = refused
 
     def _send(self, attempt: Attempt) -> Promise:
-        release = self.take_permit(attempt) if self._keeps_permit else lambda: None
         if self.finished is not None:
-            release()
             return settled(CANCELLED)
         run, handle = Run(attempt, self._business_errors), Promise()
-        work = run.scope.copy().run(self._start_run, release)
+        work = run.scope.copy().run(self._start_run, partial(self.take_permit, attempt))
         # A run that is given up on goes on, and may yet do what must not be done twice.
         expired, timer = EXPIRED._replace(origin=run), None
         if attempt.time_left is not None:

@@ -2,14 +2,15 @@ import contextlib
 import heapq
 import itertools
 import logging
-import queue
 import sys
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 
 from . import clock
+from .wakeup import Wakeup
 
 _log = logging.getLogger("resilience_grpc")
 _SWEEP_AT_LEAST = 1024
@@ -26,6 +27,16 @@ class _Timer:
         self.callback = None
 
 
+class _Inbox:
+    def __init__(self) -> None:
+        self.timers: deque[_Timer | None] = deque()  # None says that no more will come.
+        self.wakeup = Wakeup()
+
+    def put(self, timer: _Timer | None) -> None:
+        self.timers.append(timer)
+        self.wakeup.wake()
+
+
 class TimerThread:
     """A scheduler on one daemon thread, started by its first use. Callbacks must not block."""
 
@@ -38,13 +49,13 @@ class TimerThread:
         # Both are re-entrant, because a finaliser may schedule work at any point.
         self._lock = threading.RLock()
         self._is_running = False
-        self._queue: queue.SimpleQueue[_Timer | None] | None = None
+        self._queue: _Inbox | None = None
 
     @property
-    def _inbox(self) -> "queue.SimpleQueue[_Timer | None]":
-        # Made at its first use. gevent may have patched threads since, and would block on the system's queue.
+    def _inbox(self) -> _Inbox:
+        # Made at its first use. gevent may have patched threads since, and would block on the system's lock.
         if self._queue is None:
-            self._queue = queue.SimpleQueue()
+            self._queue = _Inbox()
         return self._queue
 
     def now(self) -> float:
@@ -85,7 +96,7 @@ class TimerThread:
                 self._queue, self._is_running = None, False
 
 
-def _run(inbox: "queue.SimpleQueue[_Timer | None]") -> None:
+def _run(inbox: _Inbox) -> None:
     heap: list[tuple[float, int, _Timer]] = []
     order = itertools.count()
     sweep_at = _SWEEP_AT_LEAST
@@ -95,11 +106,10 @@ def _run(inbox: "queue.SimpleQueue[_Timer | None]") -> None:
             _fire(heapq.heappop(heap)[2])
         if not (is_open or heap):
             return
-        try:
-            timer = inbox.get(timeout=max(0.0, heap[0][0] - time.monotonic()) if heap else None)
-        except queue.Empty:
+        if not inbox.timers:
+            inbox.wakeup.wait(heap[0][0] - time.monotonic() if heap else None)
             continue
-        if timer is None:
+        if (timer := inbox.timers.popleft()) is None:
             is_open = False
             continue
         heapq.heappush(heap, (timer.due, next(order), timer))

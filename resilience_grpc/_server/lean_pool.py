@@ -5,7 +5,6 @@ loop of ours, which hands work to the thread that was idle last, and ends soon a
 """
 
 import logging
-import queue
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -74,12 +73,23 @@ class _FullJob:
         self.future.cancel()
 
 
+class _Inbox:
+    """Where an idle thread waits for its next job. None tells it to end."""
+
+    __slots__ = ("is_empty", "job")
+
+    def __init__(self) -> None:
+        self.job: Job | _FullJob | None = None
+        self.is_empty = threading.Lock()
+        self.is_empty.acquire()
+
+
 class LeanPool(ThreadPoolExecutor):
     def __init__(self, max_workers: int | None, thread_name_prefix: str) -> None:
         super().__init__(max_workers, thread_name_prefix)
         self._turn = threading.RLock()
         self._jobs: deque[Job | _FullJob] = deque()
-        self._idle: list[queue.SimpleQueue[Job | _FullJob | None]] = []
+        self._idle: list[_Inbox] = []
         self._serving = 0
         self._is_shut = False
 
@@ -92,7 +102,9 @@ class LeanPool(ThreadPoolExecutor):
             if self._is_shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             if self._idle:
-                self._idle.pop().put(job)
+                inbox = self._idle.pop()
+                inbox.job = job
+                inbox.is_empty.release()
                 return
             self._jobs.append(job)
             if self._serving < self._max_workers:
@@ -108,13 +120,13 @@ class LeanPool(ThreadPoolExecutor):
             self._is_shut = True
             dropped = [self._jobs.popleft() for _ in range(len(self._jobs) * cancel_futures)]
             while self._idle:
-                self._idle.pop().put(None)
+                self._idle.pop().is_empty.release()
         for job in dropped:
             job.cancel()
         super().shutdown(wait)
 
     def _serve(self) -> None:
-        inbox: queue.SimpleQueue[Job | _FullJob | None] = queue.SimpleQueue()
+        inbox = _Inbox()
         with self._turn:
             if not self._jobs:
                 return
@@ -123,19 +135,19 @@ class LeanPool(ThreadPoolExecutor):
             job.run()
             del job
 
-    def _next(self, inbox: "queue.SimpleQueue[Job | _FullJob | None]") -> Job | _FullJob | None:
+    def _next(self, inbox: _Inbox) -> Job | _FullJob | None:
         with self._turn:
             if self._jobs:
                 return self._jobs.popleft()
             if self._is_shut:
                 return None
             self._idle.append(inbox)
-        try:
-            return inbox.get(timeout=_LINGER)
-        except queue.Empty:
+        if not inbox.is_empty.acquire(timeout=_LINGER):
             with self._turn:
-                if inbox not in self._idle:  # It was handed work at the last moment.
-                    return inbox.get()
-                self._idle.remove(inbox)
-                self._serving -= 1
-                return None
+                if inbox in self._idle:
+                    self._idle.remove(inbox)
+                    self._serving -= 1
+                    return None
+            inbox.is_empty.acquire()  # It was handed work at the last moment.
+        job, inbox.job = inbox.job, None
+        return job

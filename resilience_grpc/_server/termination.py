@@ -33,16 +33,22 @@ def _on_signal(callback: Callable[[], object]) -> Iterator[None]:
 
 
 def terminate(server: grpc.Server, health: Any, drain: float, grace: float | None) -> None:
-    signals = Wakeup()
-    with _on_signal(signals.wake):
-        while not signals.wait(_POLL):
+    signals: list[None] = []
+    wakeup = Wakeup()
+
+    def note_signal() -> None:
+        signals.append(None)
+        wakeup.wake()
+
+    with _on_signal(note_signal):
+        while not wakeup.wait(_POLL):
             if not server.wait_for_termination(0):  # The program has stopped it by other means.
                 return
         if health is not None:
             health.enter_graceful_shutdown()
-        stopped = server.stop(0 if signals.wait(drain) else grace)
+        stopped = server.stop(0 if len(signals) > 1 or wakeup.wait(drain) else grace)
         while not stopped.wait(_POLL):
-            if signals.wait(0):
+            if wakeup.wait(0):
                 server.stop(0)
 
 

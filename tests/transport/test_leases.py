@@ -6,6 +6,7 @@ import dis
 import functools
 import itertools
 import math
+import subprocess
 import sys
 import threading
 
@@ -100,6 +101,44 @@ def test_an_exception_at_any_line_of_a_blocking_call_loses_no_permit(rig, settin
         eventually(lambda: in_flight(policy) == 0)
     script.play()
     assert line > 40 and method(b"a") == b"a"
+
+
+def test_an_exception_at_any_line_of_an_isolated_command_loses_no_permit(rig):
+    policy = rig.policy(client="timeout: 20s, isolation: {threads: 1}")
+    command = policy.command("test.Echo/command")(lambda: "done")
+    command()
+    for line in itertools.count():
+        if not interrupt_at(line, command):
+            break
+        eventually(lambda: in_flight(policy) == 0)
+    assert line > 40 and command() == "done"
+
+
+def test_a_wait_ends_though_a_signal_handler_outlasts_it():
+    program = """
+import signal, time
+from resilience_grpc import Resilience
+policy = "client: {defaults: {retry: {max_attempts: 9, backoff: {initial: 20ms, multiplier: 1}}}}"
+failures = [ConnectionError()] * 8
+
+@Resilience.from_yaml(f"version: 1\\n{policy}").command("test.Echo/command")
+def flaky():
+    if failures:
+        signal.setitimer(signal.ITIMER_REAL, 0.003)
+        raise failures.pop()
+
+signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.03))
+flaky()
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=PATIENCE).returncode == 0
+
+
+def test_a_wait_for_a_few_microseconds_ends(rig):
+    server = rig.server("sync", Script(Act(hold=rig.gate())))
+    future = rig.client("sync", server, rig.policy(client=LIMITED)).method().future(b"a")
+    for step in range(500):
+        with pytest.raises(grpc.FutureTimeoutError):
+            future.result(timeout=step * 2e-8)
 
 
 @pytest.mark.parametrize("settings", ["", ", max_wait: 1m", "}, idempotent: true, collapse: true, retry: {"])

@@ -1,7 +1,7 @@
 """One connection to one address, and what its server says of its health.
 
 grpcio ends a health watch only with its channel, and a watch may hold the very thread that a call waits for.
-So the watch has a channel of its own, which shares the socket of the channel that carries the calls.
+So the watch has a channel of its own. With no credentials, that shares the socket which carries the calls.
 """
 
 import itertools

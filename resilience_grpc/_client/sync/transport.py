@@ -54,10 +54,13 @@ class _BlockingDriver(SyncDriver):
     """The first caller must be free to leave, so a shared call that can only block does so elsewhere."""
 
     def _send(self, attempt: Attempt) -> Any:
-        flights, handle, release = self.call.plan.flights, _BlockingAttempt(), self.take_permit(attempt)
+        flights, handle = self.call.plan.flights, _BlockingAttempt()
         assert flights is not None
 
         def block() -> None:
+            if (release := self.take_permit(attempt)) is None:
+                handle.over.set_result(sync_stand_in(None))
+                return
             try:
                 with flights.running():
                     finished = self._send_attempt(attempt)[1]

@@ -122,9 +122,14 @@ class Driver(ABC, Generic[Handle]):
         else:
             self.call.publish()
 
-    def take_permit(self, attempt: Attempt) -> Callable[[], None]:
-        """For an attempt that cannot be stopped. Its permit is held until the result is called."""
+    def take_permit(self, attempt: Attempt) -> Callable[[], None] | None:
+        """As an attempt that cannot be stopped begins. Its permit is held until the result is called.
+
+        None if the attempt is over already. Until now the lease has the permit, so no interruption loses it.
+        """
         with self._lock:
+            if attempt not in self.call.running:
+                return None
             release = attempt.lease.hand_over_permit()
         return lambda: release(self.scheduler.now())
 
