@@ -205,6 +205,15 @@ def test_a_silent_connection_is_replaced_ever_more_rarely():
     assert 3 <= len(times) <= 4 and times[0] == 0 and times[2] - times[1] > 1.5 * times[1]
 
 
+def test_a_subset_keeps_the_one_address_that_works_while_it_tries_the_others_in_turn():
+    for seed in range(20):
+        fleet, subset, choices = [f"10.0.0.{n}:1" for n in range(9)], Subset(seed), [[]]
+        for size in (3, 3, 3, 3, 5, 3, 5, 3):
+            choices.append(subset.choose(fleet, set(choices[-1]) - {fleet[0]}, size))
+        assert all(fleet[0] in chosen for chosen in choices[3:])
+        assert set().union(*choices[4:]) == set(fleet)
+
+
 def test_a_subset_is_stable_and_gives_up_addresses_that_are_down():
     fleet, subset = [f"10.0.0.{n}:1" for n in range(200)], Subset(0.5)
     chosen = subset.choose(fleet, (), 8)

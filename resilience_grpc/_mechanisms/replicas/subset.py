@@ -11,13 +11,12 @@ class Subset:
 
     def __init__(self, seed: float) -> None:
         self._seed = seed
-        self._passed_over: set[str] = set()
+        self._turn = 0
+        self._last_down: dict[str, int] = {}  # The turn in which each was.
 
     def choose(self, addresses: Collection[str], down: Collection[str], size: int) -> list[str]:
-        """Those that were found `down` give way to others, for as long as there are others."""
-        self._passed_over = {each for each in addresses if each in self._passed_over or each in down}
-        if len(addresses) - len(self._passed_over) < size:
-            self._passed_over = {each for each in addresses if each in down}
-        return sorted(addresses, key=lambda each: (each in self._passed_over, hash((self._seed, each))))[
-            :size
-        ]
+        """Those that were found `down` go to the back, so one that works never gives way to them."""
+        self._turn += 1
+        last_down = {each: self._turn if each in down else self._last_down.get(each, 0) for each in addresses}
+        self._last_down = {each: turn for each, turn in last_down.items() if turn}
+        return sorted(addresses, key=lambda each: (last_down[each], hash((self._seed, each))))[:size]
