@@ -94,3 +94,18 @@ def test_it_gives_up_if_something_else_keeps_the_interpreter_busy():
     while interpreter.tick(late_by=0.005):
         assert not interpreter.started
     assert interpreter.started == waiting
+
+
+def test_a_call_that_starts_in_time_on_another_thread_cannot_break_the_count():
+    readings = iter([0.0, 1.0])
+
+    def cpu_time():
+        if reading := next(readings):
+            gate.note_start("method", 1.0, 0.0)
+        return reading
+
+    gate = CpuGate(cpu_time)
+    gate.note_start("method", 1.0, 0.0)
+    for step in range(5):
+        gate.note_start("method", 0.1, step / 50)
+    assert gate.is_closed

@@ -62,12 +62,13 @@ class CpuGate:
             self._short_calls = 0
             return
         with self._lock:
-            if not self._short_calls:
+            # Read once, because a call that is in time resets it without the lock.
+            self._short_calls = count = self._short_calls + 1
+            if count == 1:
                 self._short_since, self._cpu_then = now, self._cpu_time()
-            self._short_calls += 1
-            if self._short_calls >= _IN_A_ROW and (elapsed := now - self._short_since) >= _SHORTEST_EVIDENCE:
+            if count >= _IN_A_ROW and (elapsed := now - self._short_since) >= _SHORTEST_EVIDENCE:
                 self.is_closed = self._cpu_time() - self._cpu_then >= _BUSY * elapsed
-                self._cost, self._short_calls = max(_CHEAPEST, elapsed / self._short_calls), 0
+                self._cost, self._short_calls = max(_CHEAPEST, elapsed / count), 0
 
     def refuses(self, level: int) -> bool:
         """Not while too little is waiting to fill the next slice, or the interpreter would stand idle."""
