@@ -129,6 +129,7 @@ def flaky():
 
 signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.03))
 flaky()
+signal.setitimer(signal.ITIMER_REAL, 0)  # An alarm as Python exits would kill it.
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=PATIENCE).returncode == 0
 
