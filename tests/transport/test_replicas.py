@@ -6,7 +6,7 @@ import logging
 import queue
 import socket
 import threading
-from collections import Counter
+from collections import Counter, deque
 from functools import partial
 
 import grpc
@@ -340,6 +340,31 @@ def test_a_watch_that_holds_a_servers_only_thread_is_given_up_though_no_call_tim
         LOOP.run(watcher.channel.channel_ready())
     assert watched.wait(PATIENCE)
     assert (watcher if makes_a_call else rig.client("sync", crowded)).call(timeout=PATIENCE).code is OK
+
+
+@pytest.mark.thorough
+def test_a_watch_that_holds_one_of_a_busy_servers_threads_is_given_up(rig):
+    running, overlapped = [], threading.Event()
+
+    def work(request, context):
+        running.append(request)
+        if len(running) == 2:
+            overlapped.set()
+        overlapped.wait(0.05)
+        return running.pop()
+
+    setup = partial(health_pb2_grpc.add_HealthServicer_to_server, health.HealthServicer())
+    server = rig.server("sync", work, setup=setup, workers=2, outer=[Wrapping()])
+    method = connected(rig, "sync", [server], rig.policy(OFTEN), 1).method()
+    calls = deque(method.future(b"") for _ in range(30))
+
+    def call_again():
+        calls.popleft().result(PATIENCE)
+        calls.append(method.future(b""))
+        return overlapped.is_set()
+
+    eventually(call_again)
+    assert {call.code() for call in calls} == {OK}
 
 
 def test_our_executor_lends_watches_no_worker(rig):

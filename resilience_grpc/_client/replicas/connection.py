@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import grpc
 
 from ..._core.client.health_probe import is_serving
-from ..._mechanisms.replicas.replica import Connectivity
+from ..._mechanisms.replicas.replica import Connectivity, Replica
 from ..._runtime.grpcio_compat import state_reader
 from ..._runtime.options import channel_options
 from .addresses import Address
@@ -25,6 +25,7 @@ OnHealth = Callable[[grpc.StatusCode, bytes], object]
 _SERVICE_CONFIG = "grpc.service_config"
 _ASK_EVERY, _ASK_AGAIN_AFTER = 0.9, 300.0  # The second is for a server that will not say.
 _FIRST_LULL = 2.0
+_QUEUED = 0.5  # Calls that take this long may have spent it waiting for a thread.
 _NO_ROOM = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _SAYS_NOTHING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 _STATES = grpc.ChannelConnectivity
@@ -125,14 +126,14 @@ class GrpcConnection:
             self._watch = PlainConnection(self._dialler.open(self.address.target, options))
             self._watch.connectivity()
 
-    def look_after_health(self, was_full: bool, attempts_ended: int, now: float) -> None:
+    def look_after_health(self, replica: Replica, now: float) -> None:
         # A watch holds a slot on the server, and often a thread, so it may be why the server has no room.
-        if self.health is Health.WATCHED and (was_full or self._is_watch_harmful):
+        if self.health is Health.WATCHED and (replica.was_full or self._is_watch_harmful):
             self.follow_health(Health.POLLED)
         if self.health is Health.IGNORED or self._plain.connectivity() is not Connectivity.SERVING:
             return
         if self.health is Health.WATCHED and self.connectivity() is not Connectivity.DOWN:
-            self._ask_in_a_lull(attempts_ended, now)
+            self._ask_in_a_lull(replica, now)
         elif now >= self._next_question_at:
             # grpcio takes a watch that is refused, as for want of a token, for an unhealthy server.
             self._next_question_at = now + _ASK_EVERY
@@ -143,9 +144,10 @@ class GrpcConnection:
         self.follow_health(Health.IGNORED)
         self._dialler.close(self.channel)
 
-    def _ask_in_a_lull(self, attempts_ended: int, now: float) -> None:
-        """While no attempt ends, nothing else would show that watches have taken all of the server's room."""
-        if attempts_ended != self._attempts_ended:
+    def _ask_in_a_lull(self, replica: Replica, now: float) -> None:
+        """While no attempt ends promptly, nothing else would show that watches have the server's room."""
+        attempts_ended = replica.attempts - len(replica.calls) - len(replica.streams)
+        if attempts_ended != self._attempts_ended and (replica.latency or 0.0) < _QUEUED:
             self._attempts_ended, self._lull_since = attempts_ended, now
         elif now - self._lull_since >= self._lull:
             self._lull, self._lull_since = min(2 * self._lull, _ASK_AGAIN_AFTER), now

@@ -132,8 +132,7 @@ class Pool:
             is_ignored = connection.health is Health.IGNORED
             self._replace_connection(replica, Health.IGNORED if is_ignored else Health.POLLED)
         else:
-            attempts_ended = replica.attempts - len(replica.calls) - len(replica.streams)
-            connection.look_after_health(replica.was_full, attempts_ended, now)
+            connection.look_after_health(replica, now)
 
     def _resolved(self) -> None:
         with self._lock:
