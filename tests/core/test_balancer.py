@@ -14,7 +14,7 @@ SHED = {"code": StatusCode.RESOURCE_EXHAUSTED, "trailers": [("x-resilience", "at
 
 
 @SEEDS
-@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("is_warm", [False, pytest.param(True, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize(
     ("fault", "most_failed"),
     [("unavailable", 0), ("frozen", 0), ("slow", 0), ("shedding", 0), ("internal", 0.005), ("flaky", 0.005)],

@@ -103,9 +103,10 @@ def call_sites(service, largest=1, lossy_hops=0):
 
 
 @pytest.mark.parametrize("lossy", [False, True])
-def test_no_call_site_runs_more_than_the_bound(lossy):
+@pytest.mark.parametrize("trees", [200, pytest.param(600, marks=pytest.mark.thorough)])
+def test_no_call_site_runs_more_than_the_bound(lossy, trees):
     reached = set()
-    for seed in range(600):
+    for seed in range(trees):
         chance, clock = random.Random(seed), Clock()
         root = random_tree(chance, clock, chance.randint(2, 5), lossy)
         for child in root.children:

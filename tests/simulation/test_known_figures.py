@@ -79,6 +79,7 @@ def test_without_bulkheads_the_shared_pool_of_200_stalls(tmp_path):
     assert "threads: needs 525 of 200, so every method stalls" in finding.message
 
 
+@pytest.mark.thorough
 def test_the_simulation_agrees_that_the_pool_stalls_and_the_bulkheads_hold(checkout):
     comparison, during = compare(checkout.scenario, seed=1), range(20, 35)
     assert comparison.plain.served(during).share < 0.05
@@ -97,6 +98,7 @@ def test_a_lag_of_2_s_at_50_orders_a_second_risks_100(checkout):
     assert [each.writes for each in checkout.writes_at_risk] == [100]
 
 
+@pytest.mark.thorough
 def test_plain_retries_still_offer_3200_a_second_at_the_end_of_the_storm(storm):
     assert storm.plain.offered["shop.Catalog"][59] == approx(3200, rel=0.05)
     assert storm.plain.load(range(20, 60), "shop.Catalog").amplification == approx(4, rel=0.01)
@@ -104,6 +106,7 @@ def test_plain_retries_still_offer_3200_a_second_at_the_end_of_the_storm(storm):
     assert storm.plain.time_to_recover() == math.inf
 
 
+@pytest.mark.thorough
 def test_the_policies_are_back_to_800_a_second_by_20_s(storm):
     assert storm.policies.load(range(15, 20), "shop.Catalog").offered == approx(800, rel=0.05)
     assert storm.policies.load(range(20, 60), "shop.Catalog").amplification == approx(1, abs=0.01)
