@@ -5,13 +5,16 @@ fails.
 """
 
 import copy
+import gc
 import importlib
 import inspect
 import re
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import partial
+from operator import attrgetter
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -127,11 +130,17 @@ def _is_disconnected(channel: Any) -> bool:
 
 def state_reader(channel: Any) -> Callable[[bool], int]:
     """Reads a channel's state, which `subscribe` would spend a thread on. The fallback is always READY."""
+    if (compiled := _compiled_channel(channel)) is not None:
+        return compiled.check_connectivity_state  # type: ignore[no-any-return]
+    return lambda try_to_connect: grpc.ChannelConnectivity.READY.value[0]
+
+
+def _compiled_channel(channel: Any) -> Any:
     for _ in range(_DEEPEST):
         if hasattr(channel, "check_connectivity_state"):
-            return channel.check_connectivity_state  # type: ignore[no-any-return]
+            return channel
         channel = getattr(channel, "_channel", None)
-    return lambda try_to_connect: grpc.ChannelConnectivity.READY.value[0]
+    return None
 
 
 _METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
@@ -230,6 +239,33 @@ def independent_future(multicallable: Any, run: Callable[[Callable[[], object]],
     independent = copy.copy(multicallable)
     independent._managed_call = start_call
     return independent.future
+
+
+# Locks. A signal handler that raises inside `Condition.__enter__` or `__exit__` leaves its thread holding the
+# lock. That thread never notices, but our threads would wait for ever. The fallback is to risk it.
+
+
+class _SignalSafeCondition(threading.Condition):
+    # These run no Python code, and so no handler.
+    __enter__ = property(attrgetter("_lock.__enter__"))
+    __exit__ = property(attrgetter("_lock.__exit__"))
+
+
+def protect_lock_of_channel(channel: Any) -> None:
+    # The compiled classes show their fields to the collector alone.
+    parts = gc.get_referents(_compiled_channel(channel))
+    for field in gc.get_referents(*(part for part in parts if type(part).__name__ == "_ChannelState")):
+        _protect(field)
+
+
+def protect_lock_of_call(call: Any) -> None:
+    if type(call) is Rendezvous:
+        _protect(getattr(getattr(call, "_state", None), "condition", None))
+
+
+def _protect(lock: object) -> None:
+    if type(lock) is threading.Condition:
+        lock.__class__ = _SignalSafeCondition
 
 
 # Standard client interceptors. grpcio shows them nothing but a continuation, which holds the rest.

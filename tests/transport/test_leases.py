@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dis
 import functools
+import gc
 import itertools
 import math
 import subprocess
@@ -112,6 +113,31 @@ def test_an_exception_at_any_line_of_an_isolated_command_loses_no_permit(rig):
             break
         eventually(lambda: in_flight(policy) == 0)
     assert line > 40 and command() == "done"
+
+
+@pytest.mark.parametrize("has_replicas", [False, True])
+@pytest.mark.parametrize("settings", ["", "idempotent: true, hedge: {after: 10s}"], ids=["plain", "hedged"])
+def test_an_exception_as_grpcio_takes_a_lock_leaves_it_free_for_other_threads(rig, has_replicas, settings):
+    def trace(frame, event, _):
+        if frame.f_code is not threading.Condition.__enter__.__code__:
+            return None
+        if event == "return" and frame.f_back.f_globals["__name__"] != "threading":
+            interrupted.append(frame.f_back.f_code.co_qualname)
+            raise Interrupted
+        return trace
+
+    server, policy, interrupted = rig.server("sync", Script()), rig.policy(client=settings), []
+    client = rig.balanced("sync", [server], policy) if has_replicas else rig.client("sync", server, policy)
+    method = client.method()
+    method(b"warm")
+    gc.collect()
+    sys.settrace(trace)
+    try:
+        with contextlib.suppress(Interrupted):
+            method(b"a")
+    finally:
+        sys.settrace(None)
+    assert interrupted == [] and in_background(method, b"b").result(PATIENCE) == b"b"
 
 
 def test_a_wait_ends_though_a_signal_handler_outlasts_it():

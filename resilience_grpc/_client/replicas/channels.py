@@ -16,7 +16,7 @@ from ..._core.classify import reply_in
 from ..._core.client.health_probe import CHECK
 from ..._mechanisms.replicas.balancer import POLL
 from ..._mechanisms.replicas.replica import Connectivity
-from ..._runtime.grpcio_compat import copy_interceptors, loop_of
+from ..._runtime.grpcio_compat import copy_interceptors, loop_of, protect_lock_of_channel
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..._runtime.own_channels import own_channel
 from ..aio.channel import AioChannel
@@ -126,7 +126,9 @@ def open_channel(
     attachment: Attachment,
 ) -> grpc.Channel:
     def dial(target: str, options: ChannelOptions) -> grpc.Channel:
-        return grpc.intercept_channel(_dial(grpc, target, credentials, options), *interceptors)
+        channel = _dial(grpc, target, credentials, options)
+        protect_lock_of_channel(channel)
+        return grpc.intercept_channel(channel, *interceptors)
 
     def ask(channel: Any, on_health: OnHealth) -> None:
         def block() -> None:

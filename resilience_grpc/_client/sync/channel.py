@@ -9,7 +9,7 @@ from ..._core.client.call import ClientCall
 from ..._core.client.fast_path import begin_fast, leave_fast_path, succeed_fast
 from ..._core.wire import with_header
 from ..._runtime import clock
-from ..._runtime.grpcio_compat import independent_future
+from ..._runtime.grpcio_compat import independent_future, protect_lock_of_channel
 from ..attachment import STREAM_STREAM, STREAM_UNARY, UNARY_STREAM, UNARY_UNARY, Attachment, Shape
 from ..endpoint import Endpoint, Options, same_request, send
 from ..fakes import with_call_of
@@ -141,6 +141,7 @@ def sync_endpoint(
 
 class SyncChannel(grpc.Channel):
     def __init__(self, inner: grpc.Channel, attachment: Attachment) -> None:
+        protect_lock_of_channel(inner)
         self._inner = inner
         self._attachment = attachment
         self._prober = SyncProber(inner, attachment)
