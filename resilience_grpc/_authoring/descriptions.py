@@ -148,6 +148,7 @@ _DESCRIPTIONS: dict[type[BaseModel], dict[str, str]] = {
         "after": "How long an attempt runs alone: a fixed time, or a percentile of recent latency.",
         "max_attempts": "Attempts, the first included, counted across every layer of the request.",
         "codes": "Failures that start the next attempt at once instead of ending the call.",
+        "count_repeats": "As `retry.count_repeats`, which a hedged method does not inherit.",
     },
     schema.RetryBudget: {
         "ratio": "Retries and hedges allowed, as a share of first attempts.",

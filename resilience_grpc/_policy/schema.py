@@ -87,6 +87,7 @@ class Hedge(Section):
     after: Annotated[float | Percentile, PlainValidator(values.delay_or_percentile)] = Percentile(0.95)
     max_attempts: Attempts = 2
     codes: Codes = frozenset({StatusCode.UNAVAILABLE})
+    count_repeats: Switch = False
 
 
 class RetryBudget(Section):

@@ -188,6 +188,16 @@ def test_a_loop_is_ended_by_whatever_would_end_our_own_retries(rig, settings, re
     assert "UNAVAILABLE: down" in refusal.details()
 
 
+@pytest.mark.parametrize("verb", ["call", "future"])
+def test_a_loop_around_a_hedged_method_shares_its_count(rig, verb):
+    script = Script(unavailable())
+    policy = rig.policy(client="idempotent: true, hedge: {after: 10s, max_attempts: 3, count_repeats: true}")
+    send = sdk_loop("sync", rig.client("sync", rig.server("sync", script), policy).method(), verb)
+    with pytest.raises(SdkError) as raised, policy.request(JOB):
+        send(b"a")
+    assert (raised.value.__cause__.reason, len(script.visits)) == ("max_attempts", 3)
+
+
 def test_a_long_poll_that_times_out_as_its_caller_chose_is_no_failure(rig):
     policy = rig.policy(client=f"timeout: 30s, {REPEATS}")
     poll = rig.client("sync", rig.server("sync", Script(Act(hold=rig.gate()))), policy).method()

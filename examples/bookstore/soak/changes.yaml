@@ -22,7 +22,7 @@ in_turn:
   hedges:
     client:
       services:
-        bookstore.Storefront: {hedge: {after: 30ms, max_attempts: 3}}
+        bookstore.Storefront: {hedge: {after: 30ms, max_attempts: 3, count_repeats: true}}
         bookstore.Checkout: {hedge: {after: 30ms}}
         bookstore.Recommendations: {hedge: {after: p95}}
   collapsing and attempt timeouts:

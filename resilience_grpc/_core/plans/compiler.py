@@ -256,31 +256,32 @@ class Compiler:
         self, plan: ClientPlan, level: Level[ClientSettings], route: Route
     ) -> ClientPlan:
         retry, hedge = level.settings.retry, level.settings.hedge
+        if (either := retry or hedge) is None:
+            return plan
         if retry is not None:
             plan = replace(
                 plan,
-                max_attempts=retry.max_attempts,
-                retry_codes=retry.codes,
                 backoff=retry.backoff,
                 attempt_timeout=_time_limit(
                     level, route.streaming, "retry.attempt_timeout", retry.attempt_timeout
                 ),
                 replay_buffer=retry.replay_buffer,
-                counts_repeats=retry.count_repeats,
-                # In `defaults` it only says that nothing is known, and a caller's own loop may know more.
-                forbids_repeats=plan.idempotent is False and level.is_set_by_name("idempotent"),
             )
         elif hedge is not None:
             plan = replace(
                 plan,
-                max_attempts=hedge.max_attempts,
-                retry_codes=hedge.codes,
                 hedge_after=None if route.streaming else self._hedge_delay(plan, hedge.after),
                 replay_buffer=Retry.model_fields["replay_buffer"].default,
             )
-        else:
-            return plan
-        return replace(plan, budget=self._mechanism(level, route, "retry_budget", Budget))
+        return replace(
+            plan,
+            max_attempts=either.max_attempts,
+            retry_codes=either.codes,
+            budget=self._mechanism(level, route, "retry_budget", Budget),
+            counts_repeats=either.count_repeats,
+            # In `defaults` it only says that nothing is known, and a caller's own loop may know more.
+            forbids_repeats=plan.idempotent is False and level.is_set_by_name("idempotent"),
+        )
 
     def _hedge_delay(self, plan: ClientPlan, after: float | Percentile) -> float | LatencyTracker:
         if not isinstance(after, Percentile):
