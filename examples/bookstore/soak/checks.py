@@ -51,7 +51,8 @@ def attempts(record: Iterable[Arrival | Charge], max_attempts: int) -> Finding:
             requests[entry.trace_id].append(entry)
 
     most_by_hops: Counter[int] = Counter()
-    breaches = most_unsealed = 0
+    breaches: Counter[str] = Counter()  # By the method that was reached most.
+    most_unsealed = 0
     for arrivals in requests.values():
         methods = Counter(arrival.method for arrival in arrivals)
         unsealed = max(Counter(each.method for each in arrivals if not each.is_sealed).values(), default=0)
@@ -61,7 +62,8 @@ def attempts(record: Iterable[Arrival | Charge], max_attempts: int) -> Finding:
             hops = _hops_above(method, methods)
             most_by_hops[hops] = max(most_by_hops[hops], count)
             is_breach |= count > _bound(max_attempts, hops)
-        breaches += is_breach
+        if is_breach:
+            breaches[methods.most_common(1)[0][0]] += 1
 
     by_depth = ", ".join(
         f"{most} (bound {_bound(max_attempts, hops)}) at layer {hops + 1}"
@@ -70,8 +72,8 @@ def attempts(record: Iterable[Arrival | Charge], max_attempts: int) -> Finding:
     return Finding(
         "Attempts",
         most_unsealed > 1 and not breaches,
-        f"{breaches} of {len(requests):,} requests broke the bound; the most at one method were {by_depth}, "
-        f"and {most_unsealed} (bound {max_attempts}) unsealed",
+        f"{breaches.total()} of {len(requests):,} requests broke the bound; the most at one method were "
+        f"{by_depth}, and {most_unsealed} (bound {max_attempts}) unsealed {dict(breaches) or ''}",
     )
 
 

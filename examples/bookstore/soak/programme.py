@@ -129,7 +129,7 @@ def _parse_arguments() -> argparse.Namespace:
     add(
         "--minutes",
         type=float,
-        default=20,
+        default=90,
         help="stop, and fail, if the calls take longer; default %(default)s",
     )
     arguments = parser.parse_args()

@@ -6,6 +6,7 @@ loop for ever. It prints a `Report` as JSON.
 
 import asyncio
 import contextlib
+import faulthandler
 import json
 import os
 import random
@@ -55,12 +56,9 @@ class _Interrupt(BaseException):
 
 def run_script(addresses: list[str], seed: int) -> Report:
     command = [sys.executable, "-m", __name__, str(seed), *addresses]
-    try:
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=_LONGEST_RUN)
-    except subprocess.TimeoutExpired:
-        return Report(failure="it hung")
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
-        return Report(failure=f"it exited with {done.returncode}: {done.stderr[-1000:]}")
+        return Report(failure=f"it exited with {done.returncode}: {done.stderr[-4000:]}")
     return Report(*json.loads(done.stdout))
 
 
@@ -107,5 +105,6 @@ def _main(seed: str, *addresses: str) -> Report:
 
 
 if __name__ == "__main__":
+    faulthandler.dump_traceback_later(_LONGEST_RUN, exit=True)  # So that a hang shows where it is.
     print(json.dumps(_main(*sys.argv[1:])), flush=True)
     os._exit(0)  # grpcio may wait at exit for the calls of the closed loops.
