@@ -74,6 +74,17 @@ def has_finished_writing(aio_call: Any) -> bool:
     return bool(getattr(aio_call, "_done_writing_flag", False))
 
 
+def cancel_without_leak(aio_call: Any) -> None:
+    """For a call that no caller is awaiting. The fallback is `cancel`.
+
+    That also cancels the call's task, which then never frees about 1 KB (grpc/grpc#43360).
+    """
+    if type(aio_call) is AioUnaryUnaryCall and hasattr(aio_call, "_cancel"):
+        aio_call._cancel(CANCELLED_DETAILS)
+    else:
+        aio_call.cancel()
+
+
 # Statuses. grpcio says who decided one only in its details, and a server may relay the same words from a call
 # of its own. So a match also needs its code, and no sign that a peer answered. The fallback is HANDLER.
 

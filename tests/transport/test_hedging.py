@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 
 from tests.support.clients import ATTACHMENTS, STYLES
-from tests.support.servers import Act, Script, eventually, unavailable
+from tests.support.servers import LOOP, Act, Script, eventually, unavailable
 
 HEDGE = "idempotent: true, hedge: {after: 20ms}, concurrency: {limit: 4}"
 
@@ -28,6 +30,26 @@ def test_a_hedge_wins_and_the_server_sees_the_loser_cancelled(rig, style, attach
     assert rig.client(style.runtime, server, rig.policy(client=HEDGE), attach).call(style).responses == [
         b"hedge"
     ]
+    eventually(script.visits[0].cancelled.is_set)
+
+
+@pytest.mark.parametrize("attach", ATTACHMENTS)
+def test_the_task_of_an_aio_loser_ends_by_itself_so_that_grpcio_frees_its_memory(rig, attach):
+    script, server = first_attempt_hangs(rig)
+    method = rig.client("aio", server, rig.policy(client=HEDGE), attach).method()
+
+    async def race():
+        others, call, attempts = asyncio.all_tasks(), method(b"a"), set()
+        while not attempts:
+            await asyncio.sleep(0)
+            attempts = {
+                task for task in asyncio.all_tasks() - others if task.get_coro().__name__ == "_invoke"
+            }
+        assert await call == b"hedge"
+        await asyncio.wait(attempts)
+        return {task.cancelling() for task in attempts}
+
+    assert LOOP.run(race()) == {0}
     eventually(script.visits[0].cancelled.is_set)
 
 

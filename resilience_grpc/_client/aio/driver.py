@@ -11,12 +11,14 @@ from ..._core.client.call import ClientCall
 from ..._core.client.driver import Driver
 from ..._core.faults import InjectedFault
 from ..._core.refusals import Refusal
+from ..._runtime.grpcio_compat import cancel_without_leak
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..._runtime.waiting import NotReady, without_waiting
 from ..attachment import Shape
 from ..endpoint import Send
 from ..errors import AioAnswer, AioStandIn
 from ..method import Method
+from .pending_call import PendingCall
 from .replies import has_failed, reply_of
 from .waiting import AioWaiting
 
@@ -97,7 +99,10 @@ class AioDriver(Driver[Any], AioWaiting):
 
     def _abort(self, handle: Any) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            handle.cancel()
+            if self.call.is_shared or self.call.plan.hedge_after is not None:
+                cancel_without_leak((isinstance(handle, PendingCall) and handle.started()) or handle)
+            else:
+                handle.cancel()  # Its caller is awaiting it, and must not get a reply that wins the race.
 
     def _stand_in(self, cause: Refusal | BaseException | None) -> Any:
         return AioStandIn(cause)

@@ -15,25 +15,25 @@ class PendingCall:
         self._starting = asyncio.ensure_future(starting)
         self._responses: AsyncIterator[Any] | None = None
 
-    def _started(self) -> Any:
+    def started(self) -> Any:
         if not self._starting.done() or self._starting.cancelled() or self._starting.exception():
             return None
         return self._starting.result()
 
     @property
     def _done_writing_flag(self) -> bool:
-        return has_finished_writing(self._started())
+        return has_finished_writing(self.started())
 
     def done(self) -> bool:
-        call = self._started()
+        call = self.started()
         return self._starting.done() if call is None else bool(call.done())
 
     def cancel(self) -> bool:
-        call = self._started()
+        call = self.started()
         return self._starting.cancel() if call is None else bool(call.cancel())
 
     def cancelled(self) -> bool:
-        call = self._started()
+        call = self.started()
         return self._starting.cancelled() if call is None else bool(call.cancelled())
 
     def add_done_callback(self, callback: Callable[[Any], None]) -> None:
@@ -41,7 +41,7 @@ class PendingCall:
             if self.done():
                 callback(self)
             else:
-                self._started().add_done_callback(callback)
+                self.started().add_done_callback(callback)
 
         self._starting.add_done_callback(watch)
 
