@@ -77,6 +77,7 @@ def shop(store, meanwhile=lambda: None):
     return {name: [page.reply for page in each] for name, each in outcomes.items()}
 
 
+@pytest.mark.thorough
 def test_every_page_and_order_is_served_with_recommendations_killed_hung_and_flapping(store):
     personal = store.shopper.view_page(shopper_id="regular").reply
     assert personal.picks == Page.PERSONAL and personal.recommendations != BESTSELLERS.books

@@ -63,7 +63,7 @@ def test_each_field_carries_over(imported):
 def test_hedging_carries_over_and_nothing_throttles_unless_the_config_did(imported):
     policy, comments = imported({"name": [NAME], "hedgingPolicy": HEDGE})
     method = of_method(policy)
-    assert vars(method.hedge) == {"after": 0.5, "max_attempts": 3, "codes": set()}
+    assert vars(method.hedge) == {"after": 0.5, "max_attempts": 3, "codes": set(), "count_repeats": False}
     assert method.retry_budget is None
     assert "retry_budget is off" in comments and "idempotent" in comments
 

@@ -114,6 +114,7 @@ def test_the_policies_are_back_to_800_a_second_by_20_s(storm):
     assert storm.policies.time_to_recover() <= 7
 
 
+@pytest.mark.thorough
 def test_slow_reviews_take_searches_down_only_with_plain_retries():
     scenario = load_scenario(EXAMPLES / "slow-dependency.yaml")
     comparison, searches, during = compare(scenario, seed=1), scenario.traffic[1], range(15, 28)

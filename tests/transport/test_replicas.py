@@ -318,6 +318,7 @@ def test_a_watch_that_holds_a_servers_only_thread_is_given_up_and_health_is_poll
     eventually(lambda: states(policy) == {"serving": 1, "unreachable": 1})
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("runtime", "makes_a_call"), [("sync", True), ("aio", False)], ids=["waiting", "idle"]
 )
