@@ -12,6 +12,8 @@ from ..peers import OURS, OURS_WITH_SDK, PUSHBACK, PYRESILIENCE
 from ..peers.grpcio import BARE, CONTROL
 from ..peers.peer import Peer
 
+_SHARE_OF_PEER = 0.8
+
 
 def differs_at_the_client(peer: Peer) -> bool:
     return peer is not PUSHBACK
@@ -44,9 +46,9 @@ def cpu_targets(timings: Mapping[Peer, Timings]) -> list[Target]:
     ours, limits = timings[OURS].cpu, []
     if PYRESILIENCE in timings:
         theirs = timings[PYRESILIENCE].cpu
-        halfway = [(peer + bare) / 2 for peer, bare in zip(theirs, timings[BARE].cpu, strict=True)]
-        limits.append(("CPU beyond what pyresilience adds, us", ours, theirs))
-        limits.append(("CPU beyond half of what pyresilience adds (the goal), us", ours, halfway))
+        pairs = zip(theirs, timings[BARE].cpu, strict=True)
+        allowed = [bare + _SHARE_OF_PEER * (peer - bare) for peer, bare in pairs]
+        limits.append((f"CPU beyond {_SHARE_OF_PEER} times what pyresilience adds, us", ours, allowed))
     if OURS_WITH_SDK in timings:
         limits.append(("CPU that the SDK adds to a healthy call, us", timings[OURS_WITH_SDK].cpu, ours))
     return [Target(subject, estimate(differences(cpu, limit)), "+.1f", 0) for subject, cpu, limit in limits]

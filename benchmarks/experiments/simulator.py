@@ -20,6 +20,7 @@ from ..harness.open_loop import Phase
 from ..harness.processes import METHOD
 from ..harness.report import header, row
 from .overload import waiting
+from .overload.computing import our_client
 from .overload.fan_out import CALLS, LOAD, POSSIBLE, TIMEOUT, through_frontend
 from .overload.waiting import SMALL, STORM, ours, steady_phases
 
@@ -121,7 +122,9 @@ def retrying(setup: Setup, phases: list[Phase]) -> tuple[Figures, Figures]:
 
 
 def overloaded(setup: Setup) -> tuple[Figures, Figures]:
-    real = Figures(waiting.steady(setup, 5).goodput, 1.0)  # This client never retries.
+    real = Figures(
+        waiting.steady(setup, 5, client=our_client).goodput, None
+    )  # A scenario's clients have the library.
     return real, simulated(setup, steady_phases(5), NO_POLICY, waiting.TIMEOUTS[setup.slots])
 
 
