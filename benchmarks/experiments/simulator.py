@@ -122,9 +122,8 @@ def retrying(setup: Setup, phases: list[Phase]) -> tuple[Figures, Figures]:
 
 
 def overloaded(setup: Setup) -> tuple[Figures, Figures]:
-    real = Figures(
-        waiting.steady(setup, 5, client=our_client).goodput, None
-    )  # A scenario's clients have the library.
+    # A scenario's clients have the library, so the real one has it too.
+    real = Figures(waiting.steady(setup, 5, client=our_client).goodput, None)
     return real, simulated(setup, steady_phases(5), NO_POLICY, waiting.TIMEOUTS[setup.slots])
 
 
