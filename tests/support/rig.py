@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from unittest.mock import Mock
 
 from resilience_grpc import Resilience
 
@@ -28,6 +29,17 @@ def mechanism(resilience, name):
 
 def is_idle(resilience):
     return in_flight(resilience) == 0 and resilience._registry.states.replay_memory.used == 0
+
+
+def mute(resilience):
+    """A closed policy's timers still run out, and would write into the log of a later test."""
+    resilience._announcer._reporter = resilience._announcer.warn = Mock()
+
+
+def breaker_changes(caplog):
+    """The level of each line that a breaker has logged, and what it says after the breaker's name."""
+    lines = [(record.levelname, record.getMessage()) for record in caplog.records]
+    return [(level, text.split("' ")[1]) for level, text in lines if text.startswith("Circuit breaker")]
 
 
 class Rig:
@@ -76,6 +88,7 @@ class Rig:
             for resilience in self._policies:
                 eventually(lambda resilience=resilience: is_idle(resilience))
                 resilience.close()
+                mute(resilience)
 
 
 def members_of_groups(resilience, name):

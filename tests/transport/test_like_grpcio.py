@@ -1,6 +1,7 @@
 """Call objects and handlers, each beside grpcio's own."""
 
 import asyncio
+import inspect
 import json
 import threading
 import time
@@ -227,7 +228,7 @@ def test_an_outer_interceptor_sees_a_refused_calls_own_shape_and_kind(rig, shape
     def note(handler):
         behaviour = getattr(handler, shape)
         seen.append(
-            (handler.request_streaming, handler.response_streaming, asyncio.iscoroutinefunction(behaviour))
+            (handler.request_streaming, handler.response_streaming, inspect.iscoroutinefunction(behaviour))
         )
         return handler
 
