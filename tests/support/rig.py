@@ -36,12 +36,6 @@ def mute(resilience):
     resilience._announcer._reporter = resilience._announcer.warn = Mock()
 
 
-def breaker_changes(caplog):
-    """The level of each line that a breaker has logged, and what it says after the breaker's name."""
-    lines = [(record.levelname, record.getMessage()) for record in caplog.records]
-    return [(level, text.split("' ")[1]) for level, text in lines if text.startswith("Circuit breaker")]
-
-
 class Rig:
     def __init__(self):
         self._cleanup = contextlib.ExitStack()

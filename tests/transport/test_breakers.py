@@ -7,7 +7,6 @@ import pytest
 
 from resilience_grpc import Rejected
 from tests.support.clients import ATTACHMENTS, STYLES
-from tests.support.rig import breaker_changes
 from tests.support.servers import Act, Script, eventually, unavailable
 
 FIVE_IN_A_ROW = "circuit_breaker: {consecutive_failures: 5, open_for: 1h}"
@@ -43,8 +42,8 @@ def test_one_trial_goes_through_after_the_cooldown_and_closes_it(rig, runtime, c
     assert client.call().error.reason == "circuit_open"
     gate.set()
     assert trial.observed().responses == client.call().responses == [b"ab"]
-    eventually(lambda: len(breaker_changes(caplog)) == 3)
-    assert breaker_changes(caplog) == [
+    eventually(lambda: len(caplog.records) == 3)
+    assert [(record.levelname, record.getMessage().split("' ")[1]) for record in caplog.records] == [
         ("WARNING", "opened for 0.05s (consecutive_failures)"),
         ("INFO", "is half-open"),
         ("INFO", "closed (probes_succeeded)"),

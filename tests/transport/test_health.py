@@ -8,7 +8,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from tests.support.plans import registry_of
 from tests.support.policies import load_text
-from tests.support.rig import breaker_changes, health_probes
+from tests.support.rig import health_probes
 from tests.support.servers import LOOP, SERVICE, Script, eventually
 
 CHECKED = "health_check: {interval: 50ms, unhealthy_threshold: 2, healthy_threshold: 1}"
@@ -31,7 +31,7 @@ def serve(rig):
 
 
 def changes(caplog):
-    return [change for _, change in breaker_changes(caplog)]
+    return [record.getMessage().split("' ")[1] for record in caplog.records]
 
 
 @pytest.mark.parametrize("name", [SERVICE, ""])
