@@ -32,6 +32,24 @@ def _on_signal(callback: Callable[[], object]) -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+@contextmanager
+def _loop_kept_awake() -> Iterator[None]:
+    """An idle loop sleeps through a signal that goes to another thread, or that comes as it falls asleep.
+
+    `add_signal_handler` would wake it, but would lose the program's own handlers, and Windows lacks it.
+    """
+
+    async def tick() -> None:
+        while True:
+            await asyncio.sleep(_POLL)
+
+    ticking = asyncio.ensure_future(tick())
+    try:
+        yield
+    finally:
+        ticking.cancel()
+
+
 def terminate(server: grpc.Server, health: Any, drain: float, grace: float | None) -> None:
     signals: list[None] = []
     wakeup = Wakeup()
@@ -65,7 +83,7 @@ async def terminate_aio(server: grpc.aio.Server, health: Any, drain: float, grac
         finally:
             signalled.cancel()
 
-    with _on_signal(lambda: loop.call_soon_threadsafe(signals.release)):
+    with _on_signal(lambda: loop.call_soon_threadsafe(signals.release)), _loop_kept_awake():
         if not await is_signalled(None):
             return
         # An aio server may have either kind of servicer.

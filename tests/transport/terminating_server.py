@@ -1,7 +1,9 @@
 """A server in a process of its own, to send signals to. Its arguments are a runtime and a drain time."""
 
 import asyncio
+import signal
 import sys
+import threading
 import time
 
 import grpc
@@ -40,6 +42,12 @@ async def serve_async():
     await resilience.wait_for_termination(server, servicer, drain=drain, grace=60)
 
 
+def raise_the_signals_of_stdin():
+    for line in sys.stdin.buffer.raw:
+        signal.raise_signal(int(line))
+
+
+threading.Thread(target=raise_the_signals_of_stdin, daemon=True).start()
 if runtime == "aio":
     asyncio.run(serve_async())
 else:

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import grpc
@@ -18,9 +19,8 @@ def start(runtime):
     processes = []
 
     def start(drain):
-        processes.append(
-            subprocess.Popen([sys.executable, PROGRAM, runtime, str(drain)], stdout=subprocess.PIPE)
-        )
+        command = [sys.executable, PROGRAM, runtime, str(drain)]
+        processes.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         channel = grpc.insecure_channel(f"127.0.0.1:{int(processes[0].stdout.readline())}")
         sleep = channel.unary_stream("/test.Echo/Sleep")
         assert list(sleep(b"0.05", wait_for_ready=True, timeout=PATIENCE)) == [b"done"]
@@ -28,8 +28,8 @@ def start(runtime):
 
     yield start
     for process in processes:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 def is_serving(channel):
@@ -57,6 +57,12 @@ def test_it_serves_while_it_drains_and_a_second_signal_stops_it_at_once(start):
     process.send_signal(signal.SIGTERM)
     assert process.communicate(timeout=PATIENCE)[0] == b"returned\n" and process.returncode == 0
     assert call.code() is not grpc.StatusCode.OK
+
+
+def test_an_idle_server_hears_a_signal_that_the_system_gives_to_another_thread(start):
+    process, _, _ = start(drain=0)
+    time.sleep(0.2)  # Until the main thread has nothing left to do.
+    assert process.communicate(b"%d\n" % signal.SIGTERM, timeout=PATIENCE)[0] == b"returned\n"
 
 
 def test_it_returns_when_the_program_has_stopped_the_server_and_puts_the_handlers_back():
