@@ -8,12 +8,24 @@ from grpc import StatusCode
 from resilience_grpc._client.replicas.addresses import Address, Name, parse
 from resilience_grpc._mechanisms.replicas.balancer import Balancer
 from resilience_grpc._mechanisms.replicas.replica import Connectivity, Replica
+from resilience_grpc._mechanisms.replicas.room import Room
 from resilience_grpc._mechanisms.replicas.subset import Subset
 
 from .core import AdmitHints
 from .virtual import Node
 
-__all__ = ["Address", "Connectivity", "Fleet", "Line", "Name", "Subset", "open_connections", "parse"]
+__all__ = [
+    "Address",
+    "Connectivity",
+    "Fleet",
+    "Line",
+    "Name",
+    "Replica",
+    "Room",
+    "Subset",
+    "open_connections",
+    "parse",
+]
 
 
 def open_connections(channel):

@@ -368,6 +368,51 @@ def test_a_watch_that_holds_one_of_a_busy_servers_threads_is_given_up(rig):
     assert {call.code() for call in calls} == {OK}
 
 
+class CountingWatches(Wrapping):
+    def __init__(self):
+        self.watches = 0
+
+    def intercept_service(self, continuation, details):
+        self.watches += details.method.endswith("/Watch")
+        return super().intercept_service(continuation, details)
+
+
+def test_more_watching_clients_than_a_server_has_threads_lose_no_call(rig, runtime):
+    crowded = replica(rig, workers=2, outer=[Wrapping()])
+    clients = [rig.balanced(runtime, [crowded], rig.policy()) for _ in range(6)]
+    calls = [client.start(timeout=PATIENCE) for client in clients]
+    assert [call.observed().code for call in calls] == [OK] * 6
+
+
+def test_a_watch_that_was_given_up_is_tried_again_after_a_rest(rig, runtime):
+    crowded = replica(rig, workers=1, outer=[counting := CountingWatches()])
+    client = rig.balanced(runtime, [crowded], rig.policy())
+    eventually(lambda: client.call(timeout=PATIENCE).code is OK and counting.watches)
+    assert client.call(timeout=PATIENCE).code is OK
+    watches = counting.watches
+    eventually(lambda: testing.advance_clock(60) or counting.watches > watches)
+    assert client.call(timeout=PATIENCE).code is OK
+
+
+def test_the_users_interceptors_see_no_probe_for_room(rig):
+    seen, asked = [], threading.Event()
+
+    class Noting(grpc.UnaryUnaryClientInterceptor, grpc.ServerInterceptor):
+        def intercept_unary_unary(self, continuation, details, request):
+            seen.append(details.method)
+            return continuation(details, request)
+
+        def intercept_service(self, continuation, details):
+            if details.method.endswith("/Check"):
+                asked.set()
+            return continuation(details)
+
+    server = replica(rig, outer=[Noting()])
+    with rig.policy().channel([server.address], interceptors=[Noting()]) as channel:
+        grpc.channel_ready_future(channel).result(PATIENCE)
+        assert asked.wait(PATIENCE) and seen == []
+
+
 def test_our_executor_lends_watches_no_worker(rig):
     server = replica(rig, resilience=rig.policy(), workers=1, outer=[Wrapping()])
     for client in [rig.balanced("sync", [server], rig.policy()) for _ in range(3)]:

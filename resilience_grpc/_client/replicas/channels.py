@@ -34,7 +34,6 @@ _STATES = {
     Connectivity.DOWN: _State.TRANSIENT_FAILURE,
 }
 _TEMPLATE = "ipv4:127.0.0.1:1"
-_HEALTH_TIMEOUT = 0.8
 _STATE_POLL = 4 * POLL
 
 Subscriber = Callable[[grpc.ChannelConnectivity], None]
@@ -125,22 +124,26 @@ def open_channel(
     interceptors: Sequence[Any],
     attachment: Attachment,
 ) -> grpc.Channel:
-    def dial(target: str, options: ChannelOptions) -> grpc.Channel:
-        channel = _dial(grpc, target, credentials, options)
-        protect_lock_of_channel(channel)
-        return grpc.intercept_channel(channel, *interceptors)
+    def dial_bare(target: str, options: ChannelOptions) -> Any:
+        protect_lock_of_channel(channel := _dial(grpc, target, credentials, options))
+        return channel
 
-    def ask(channel: Any, on_health: OnHealth) -> None:
+    def dial(target: str, options: ChannelOptions) -> grpc.Channel:
+        return grpc.intercept_channel(dial_bare(target, options), *interceptors)
+
+    def ask(channel: Any, timeout: float, on_health: OnHealth) -> None:
         def block() -> None:
             try:
-                on_health(grpc.StatusCode.OK, channel.unary_unary(CHECK)(b"", timeout=_HEALTH_TIMEOUT))
+                on_health(grpc.StatusCode.OK, channel.unary_unary(CHECK)(b"", timeout=timeout))
             except Exception as error:
                 on_health(_code_in(error), b"")
 
         threads.run_on_worker(block)
 
     threads = attachment.threads  # The connections must not hold the attachment, which holds the pool.
-    dialler = Dialler(dial, lambda channel: channel.close(), ask, options, authority)
+    dialler = Dialler(
+        dial, dial_bare, lambda channel: channel.close(), ask, threads.timers.now, options, authority
+    )
     if is_for_grpcio(addresses):
         return SyncChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
     pool = Pool(addresses, dialler, attachment.registry, threads, attachment.target, threads.timers)
@@ -158,6 +161,9 @@ def open_aio_channel(
     def dial(target: str, options: ChannelOptions) -> Any:
         return _dial(grpc.aio, target, credentials, options, interceptors=list(interceptors))
 
+    def dial_bare(target: str, options: ChannelOptions) -> Any:
+        return _dial(grpc.aio, target, credentials, options)
+
     def dial_like_template(target: str, options: ChannelOptions) -> Any:
         copy_interceptors(template, channel := dial(target, options))
         return channel
@@ -167,21 +173,27 @@ def open_aio_channel(
             tasks.add(task := loop.create_task(work(*arguments)))
             task.add_done_callback(tasks.discard)
 
-    async def ask(channel: Any, on_health: OnHealth) -> None:
+    async def ask(channel: Any, timeout: float, on_health: OnHealth) -> None:
         try:
-            on_health(grpc.StatusCode.OK, await channel.unary_unary(CHECK)(b"", timeout=_HEALTH_TIMEOUT))
+            on_health(grpc.StatusCode.OK, await channel.unary_unary(CHECK)(b"", timeout=timeout))
         except Exception as error:
             on_health(_code_in(error), b"")
 
     if is_for_grpcio(addresses):
         return AioChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
     tasks: set[asyncio.Task[None]] = set()
+    threads = attachment.threads
     dialler = Dialler(
-        dial_like_template, lambda channel: spawn(channel.close), partial(spawn, ask), options, authority
+        dial_like_template,
+        dial_bare,
+        lambda channel: spawn(channel.close),
+        partial(spawn, ask),
+        threads.timers.now,
+        options,
+        authority,
     )
     template = dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE)))
     loop = loop_of(template) or asyncio.get_event_loop()
-    threads = attachment.threads
     pool = Pool(
         addresses, dialler, attachment.registry, threads, attachment.target, LoopScheduler(loop, threads)
     )

@@ -9,12 +9,14 @@ import json
 import math
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import grpc
 
 from ..._core.client.health_probe import is_serving
 from ..._mechanisms.replicas.replica import Connectivity, Replica
+from ..._mechanisms.replicas.room import Room
 from ..._runtime.grpcio_compat import state_reader
 from ..._runtime.options import channel_options
 from .addresses import Address
@@ -24,8 +26,7 @@ OnHealth = Callable[[grpc.StatusCode, bytes], object]
 
 _SERVICE_CONFIG = "grpc.service_config"
 _ASK_EVERY, _ASK_AGAIN_AFTER = 0.9, 300.0  # The second is for a server that will not say.
-_FIRST_LULL = 2.0
-_QUEUED = 0.5  # Calls that take this long may have spent it waiting for a thread.
+_ASK_TIMEOUT = 0.8
 _NO_ROOM = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _SAYS_NOTHING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 _STATES = grpc.ChannelConnectivity
@@ -41,8 +42,10 @@ _socket_numbers = itertools.count()
 
 class Dialler(NamedTuple):
     open: Callable[[str, ChannelOptions], Any]
+    open_bare: Callable[[str, ChannelOptions], Any]  # Without the user's interceptors.
     close: Callable[[Any], object]
-    ask: Callable[[Any, OnHealth], object]  # Sends one health check, and does not wait.
+    ask: Callable[[Any, float, OnHealth], object]  # Sends one health check, and does not wait.
+    now: Callable[[], float]
     options: ChannelOptions  # The user's.
     authority: str | None
 
@@ -93,25 +96,34 @@ class PlainConnection:
 
 
 class GrpcConnection:
-    def __init__(self, dialler: Dialler, address: Address, health: Health) -> None:
+    def __init__(
+        self, dialler: Dialler, address: Address, health: Health, on_no_room: Callable[[], object]
+    ) -> None:
         self.address, self.health = address, Health.IGNORED
         self.is_closed = False
         self._dialler, self._socket = dialler, next(_socket_numbers)
         self.channel = dialler.open(address.target, dialler.options_for(address, self._socket))
         self._plain = PlainConnection(self.channel)
         self._watch: PlainConnection | None = None
-        self._is_watch_harmful = self._is_unhealthy = False
+        self._is_watch_harmful = health is Health.POLLED
+        self._is_unhealthy = self._has_been_polled = self._has_no_watch = False
         self._next_question_at = -math.inf
-        self._lull, self._lull_since, self._attempts_ended = _FIRST_LULL, math.inf, -1
+        self._room, self._on_no_room = Room(), on_no_room
         self.follow_health(health)
+
+    @property
+    def may_hold_a_thread(self) -> bool:
+        return self.health is Health.WATCHED and not self._has_no_watch
 
     def connectivity(self) -> Connectivity:
         state, watch = self._plain.connectivity(), self._watch
         if state is not Connectivity.SERVING:
             return state
-        if watch is not None:
-            return watch.connectivity()
-        return Connectivity.DOWN if self._is_unhealthy else state
+        if watch is None:
+            return Connectivity.DOWN if self._is_unhealthy else state
+        watched = watch.connectivity()
+        # A watch that is tried again must not take a replica out of use while it begins.
+        return state if watched is Connectivity.CONNECTING and self._has_been_polled else watched
 
     def ignoring_health(self) -> PlainConnection:
         return self._plain
@@ -121,47 +133,53 @@ class GrpcConnection:
         self.health, self._is_unhealthy = health, False
         if watch is not None:
             self._dialler.close(watch.channel)
+        self._has_been_polled |= health is Health.POLLED
+        self._room.begin_watch()
         if health is Health.WATCHED:
             options = self._dialler.options_for(self.address, self._socket, watches_health=True)
-            self._watch = PlainConnection(self._dialler.open(self.address.target, options))
+            self._watch = PlainConnection(self._dialler.open_bare(self.address.target, options))
             self._watch.connectivity()
 
     def look_after_health(self, replica: Replica, now: float) -> None:
-        # A watch holds a slot on the server, and often a thread, so it may be why the server has no room.
-        if self.health is Health.WATCHED and (replica.was_full or self._is_watch_harmful):
-            self.follow_health(Health.POLLED)
-        if self.health is Health.IGNORED or self._plain.connectivity() is not Connectivity.SERVING:
+        if self.health is Health.IGNORED:
             return
-        if self.health is Health.WATCHED and self.connectivity() is not Connectivity.DOWN:
-            self._ask_in_a_lull(replica, now)
+        # A watch holds a slot on the server, and often a thread, so it may be why the server has no room.
+        if replica.was_full or self._is_watch_harmful or self._room.is_lacking(now):
+            if self.health is Health.WATCHED:
+                self.follow_health(Health.POLLED)
+        elif self.health is Health.POLLED and not self._is_unhealthy:
+            self.follow_health(Health.WATCHED)
+        if self._plain.connectivity() is not Connectivity.SERVING:
+            self._room.begin_watch()  # The next may be another server's.
+            self._has_no_watch = False
+        elif self._watch is not None and self.connectivity() is not Connectivity.DOWN:
+            if not self._has_no_watch and (timeout := self._room.claim_probe(replica, now)) is not None:
+                # On the watch's channel, a probe also waits for the watch itself to be answered.
+                self._dialler.ask(self._watch.channel, timeout, partial(self._hear_of_room, now))
         elif now >= self._next_question_at:
             # grpcio takes a watch that is refused, as for want of a token, for an unhealthy server.
             self._next_question_at = now + _ASK_EVERY
-            self._dialler.ask(self.channel, self._hear_health)
+            self._dialler.ask(self.channel, _ASK_TIMEOUT, partial(self._hear_health, now))
 
     def close(self) -> None:
         self.is_closed = self._plain.is_closed = True
         self.follow_health(Health.IGNORED)
         self._dialler.close(self.channel)
 
-    def _ask_in_a_lull(self, replica: Replica, now: float) -> None:
-        """While no attempt ends promptly, nothing else would show that watches have the server's room."""
-        attempts_ended = replica.attempts - len(replica.calls) - len(replica.streams)
-        if attempts_ended != self._attempts_ended and (replica.latency or 0.0) < _QUEUED:
-            self._attempts_ended, self._lull_since = attempts_ended, now
-        elif now - self._lull_since >= self._lull:
-            self._lull, self._lull_since = min(2 * self._lull, _ASK_AGAIN_AFTER), now
-            self._is_watch_harmful |= self.connectivity() is Connectivity.CONNECTING  # It gets no answer.
-            self._dialler.ask(self.channel, self._hear_of_room)
-
-    def _hear_of_room(self, code: grpc.StatusCode, _: bytes) -> None:
-        self._is_watch_harmful |= code in _NO_ROOM
-        if code is grpc.StatusCode.UNIMPLEMENTED:  # Then there is no watch either.
-            self._lull = math.inf
-
-    def _hear_health(self, code: grpc.StatusCode, response: bytes) -> None:
-        self._is_watch_harmful |= code in _NO_ROOM
+    def _hear_of_room(self, asked_at: float, code: grpc.StatusCode, _: bytes) -> None:
+        now = self._dialler.now()
         if code is grpc.StatusCode.OK:
+            self._room.count_round_trip(now - asked_at)
+        self._is_watch_harmful |= code is grpc.StatusCode.RESOURCE_EXHAUSTED
+        self._has_no_watch = code is grpc.StatusCode.UNIMPLEMENTED
+        self._room.hear(code not in _NO_ROOM, now)
+        if code in _NO_ROOM:
+            self._on_no_room()
+
+    def _hear_health(self, asked_at: float, code: grpc.StatusCode, response: bytes) -> None:
+        self._is_watch_harmful |= code in _NO_ROOM and self.health is Health.WATCHED
+        if code is grpc.StatusCode.OK:
+            self._room.count_round_trip(self._dialler.now() - asked_at)
             self._is_unhealthy = self.health is Health.POLLED and not is_serving(response)
         elif code not in _SAYS_NOTHING:
             self._is_watch_harmful, self._is_unhealthy = True, False

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from ..._core.plans.registry import Registry
 from ..._core.scheduler import Scheduler
 from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.replica import Connectivity, Replica
+from ..._mechanisms.replicas.room import LOOK_EVERY
 from ..._mechanisms.replicas.subset import Subset
 from ..._runtime.threads import Threads
 from .addresses import Address, Addresses
@@ -79,7 +80,8 @@ class Pool:
                 ).atexit = False
                 self._resolver.ask(self._resolved, self._scheduler.now())
                 # In a context of its own, or it would keep the first caller's request alive.
-                Context().run(self._scheduler.call_soon, partial(_tick, weakref.ref(self)))
+                for chore in (Pool._tick, Pool._keep_looking_after_health):
+                    Context().run(self._scheduler.call_soon, partial(_do, chore, weakref.ref(self)))
             else:
                 self._connect()  # The policy has changed.
         return self.balancer
@@ -114,25 +116,28 @@ class Pool:
     def _tick(self) -> None:
         now, balancer = self._scheduler.now(), self.balancer
         period = balancer.settings.resolve_every
-        self._scheduler.call_later(min(_TICK, period), partial(_tick, weakref.ref(self)))
+        self._scheduler.call_later(min(_TICK, period), partial(_do, Pool._tick, weakref.ref(self)))
         with self._lock:
             self._close_drained()
             balancer.review(now)
             for replica in balancer.replicas:
-                self._look_after(replica, now)
+                if replica.has_gone_silent(now):
+                    self._replace_connection(replica)
             # With every replica gone, new ones have probably taken their place.
             is_due = now + _EARLY >= self._resolver.asked_at + period
             if is_due or balancer.connectivity(now) is not Connectivity.SERVING:
                 self._resolver.ask(self._resolved, now)
 
-    def _look_after(self, replica: Replica, now: float) -> None:
-        connection: Any = replica.connection
-        if replica.has_gone_silent(now):
-            # Its watch may be the very cause.
-            is_ignored = connection.health is Health.IGNORED
-            self._replace_connection(replica, Health.IGNORED if is_ignored else Health.POLLED)
-        else:
-            connection.look_after_health(replica, now)
+    def _keep_looking_after_health(self) -> None:
+        is_urgent = self.balancer.is_resolving or any(each.may_hold_a_thread for each in [*self._open])
+        again = partial(_do, Pool._keep_looking_after_health, weakref.ref(self))
+        self._scheduler.call_later(LOOK_EVERY if is_urgent else _TICK, again)
+        self._look_after_health()
+
+    def _look_after_health(self) -> None:
+        with self._lock:
+            for replica in () if self._is_closed else self.balancer.replicas:
+                replica.connection.look_after_health(replica, self._scheduler.now())  # type: ignore[attr-defined]
 
     def _resolved(self) -> None:
         with self._lock:
@@ -159,12 +164,15 @@ class Pool:
             replica.connection.follow_health(health)  # type: ignore[attr-defined]
 
     def _dial(self, address: Address, health: Health) -> GrpcConnection:
-        connection = GrpcConnection(self._dialler, address, health)
+        look = partial(_do, Pool._look_after_health, weakref.ref(self))
+        connection = GrpcConnection(self._dialler, address, health, partial(self._scheduler.call_soon, look))
         self._open.add(connection)
         return connection
 
-    def _replace_connection(self, replica: Replica, health: Health) -> None:
+    def _replace_connection(self, replica: Replica) -> None:
         old: Any = replica.connection
+        # Its watch may be the very cause.
+        health = Health.IGNORED if old.health is Health.IGNORED else Health.POLLED
         replica.connection = replica.in_use = self._dial(old.address, health)
         self.balancer.review(self._scheduler.now())
         self._retire(_Retired(old, replica, replica.calls | replica.streams))
@@ -180,9 +188,9 @@ class Pool:
             retired.connection.close()
 
 
-def _tick(reference: "weakref.ref[Pool]") -> None:
+def _do(chore: Callable[[Pool], None], reference: "weakref.ref[Pool]") -> None:
     if (pool := reference()) is not None and not pool._is_closed:
-        pool._tick()
+        chore(pool)
 
 
 def _close_all(connections: set[GrpcConnection]) -> None:
