@@ -24,14 +24,15 @@ def probes(room, replica, start, end, before_each_look=lambda: None):
 
 
 def settled(replica):
-    """The next routine probe is due after 155 s."""
-    probes(room := Room(), replica, 0, 100)
+    """The next routine probe is due at 110 s."""
+    probes(room := Room(), replica, 0, 80)
+    probes(room, replica, 100, 100.1)
     return room
 
 
-def test_an_idle_client_probes_at_once_and_then_ever_more_rarely(replica):
-    expected = [0, 0.3, 1.2, 3.9, 12, 36.3, 96.3, 156.3]
-    assert probes(Room(), replica, 0, 200) == pytest.approx(expected, abs=0.5)
+def test_an_idle_client_probes_at_once_and_then_at_growing_intervals(replica):
+    expected = [0, 0.3, 1.2, 3.9, 12, 22, 32]
+    assert probes(Room(), replica, 0, 40) == pytest.approx(expected, abs=0.5)
 
 
 def test_a_new_watch_is_probed_at_once(replica):
@@ -44,20 +45,29 @@ def test_calls_that_end_in_their_usual_time_cause_no_probe(replica):
     def replace_the_call():
         replica.calls = {object()}
 
-    assert probes(settled(replica), replica, 100, 150, replace_the_call) == []
+    assert probes(settled(replica), replica, 100, 109, replace_the_call) == []
 
 
 def test_a_long_stream_causes_no_probe(replica):
     room = settled(replica)
     replica.streams.add(object())
-    assert probes(room, replica, 100, 150) == []
+    assert probes(room, replica, 100, 109) == []
 
 
 def test_a_late_call_causes_a_burst_of_probes_and_then_one_in_five_seconds(replica):
     room = settled(replica)
     replica.calls.add(object())
-    expected = [100.5 + n / 10 for n in range(10)] + [105.5, 110.5]
-    assert probes(room, replica, 100, 115) == pytest.approx(expected)
+    expected = [100.5 + n / 10 for n in range(10)] + [105.5]
+    assert probes(room, replica, 100, 109) == pytest.approx(expected)
+
+
+def test_it_is_alert_only_while_the_watch_is_new_or_the_replica_is_in_use(replica):
+    assert Room().is_alert(0)
+    room = settled(replica)
+    assert not room.is_alert(100)
+    replica.attempts += 1
+    probes(room, replica, 101, 104)
+    assert room.is_alert(105) and not room.is_alert(107)
 
 
 def test_one_probe_is_out_at_a_time(replica):

@@ -3,5 +3,6 @@
 from .churn import churn
 from .faults import bad_replica, mended
 from .restarts import restarts
+from .watches import watches
 
-PARTS = (bad_replica, mended, restarts, churn)
+PARTS = (bad_replica, mended, restarts, watches, churn)

@@ -111,9 +111,8 @@ class GrpcConnection:
         self._room, self._on_no_room = Room(), on_no_room
         self.follow_health(health)
 
-    @property
-    def may_hold_a_thread(self) -> bool:
-        return self.health is Health.WATCHED and not self._has_no_watch
+    def needs_a_close_look(self, now: float) -> bool:
+        return self.health is Health.WATCHED and not self._has_no_watch and self._room.is_alert(now)
 
     def connectivity(self) -> Connectivity:
         state, watch = self._plain.connectivity(), self._watch

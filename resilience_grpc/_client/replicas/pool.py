@@ -129,10 +129,15 @@ class Pool:
                 self._resolver.ask(self._resolved, now)
 
     def _keep_looking_after_health(self) -> None:
-        is_urgent = self.balancer.is_resolving or any(each.may_hold_a_thread for each in [*self._open])
-        again = partial(_do, Pool._keep_looking_after_health, weakref.ref(self))
-        self._scheduler.call_later(LOOK_EVERY if is_urgent else _TICK, again)
-        self._look_after_health()
+        try:
+            self._look_after_health()
+        finally:
+            now = self._scheduler.now()
+            is_urgent = self.balancer.is_resolving or any(
+                each.needs_a_close_look(now) for each in [*self._open]
+            )
+            again = partial(_do, Pool._keep_looking_after_health, weakref.ref(self))
+            self._scheduler.call_later(LOOK_EVERY if is_urgent else _TICK, again)
 
     def _look_after_health(self) -> None:
         with self._lock:
