@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 CLIENTS_VENV := .venv-clients
 
+# Container images often set this, and each process that a test or the demo starts then compiles the library.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo dashboard test test-thorough test-clients lint docs bench soak clean
 
 demo: $(VENV)/example.installed

@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or every server that stops is announced.
@@ -12,6 +13,10 @@ collect_ignore = ["clients", "releases"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk thousands of tests.
 
 
 @pytest.fixture

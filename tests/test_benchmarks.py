@@ -76,6 +76,7 @@ def test_a_missing_peer_gets_a_row_that_says_so(runtime, monkeypatch, capsys):
     assert float(table["resilience_grpc"][0].split()[0]) > 0
 
 
+@pytest.mark.thorough
 def test_a_chain_of_real_services_is_counted(capsys):
     run_here(amplification.measure, Options(quick=True, variants=("ours", "pushback")), "sync")
     table = rows(capsys.readouterr().out)
@@ -119,6 +120,7 @@ def test_the_docs_name_every_experiment_and_part():
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
+@pytest.mark.thorough
 def test_a_broken_replica_is_counted_where_its_calls_fail():
     story = side_by_side.Story([side_by_side.Stage(0.5, [faults.BROKEN, faults.WELL])], rate=100)
     ours, in_turn = side_by_side.run("aio", [(OURS, story), (ROUND_ROBIN, story)])

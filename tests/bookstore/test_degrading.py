@@ -112,6 +112,7 @@ def test_look_ups_made_together_are_one_call_and_each_gets_its_own_answer(store)
     assert unknown.code is grpc.StatusCode.NOT_FOUND
 
 
+@pytest.mark.thorough
 def test_a_full_storefront_sheds_a_page_to_serve_an_order(store):
     storefront, full = store.services["storefront"], f"limit: 1, max_queue: 1, max_wait: {PATIENCE}s"
     with policy_changed(store, "limit: adaptive", full), ThreadPoolExecutor(3) as threads:
@@ -135,6 +136,7 @@ def awards_waiting(store):
 @pytest.mark.parametrize(
     "is_applied", [False, True], ids=["before it is applied", "before it is marked done"]
 )
+@pytest.mark.thorough
 def test_killing_checkout_in_mid_replay_loses_no_points_and_applies_none_twice(store, is_applied):
     loyalty, shopper_id = store.services["loyalty"], f"collector-{is_applied}"
     eventually(lambda: awards_waiting(store) == 0)

@@ -96,6 +96,7 @@ def test_one_failing_replica_costs_no_order_and_all_agree_on_the_stock(store):
         assert stock.copies == copies - len(orders)
 
 
+@pytest.mark.thorough
 def test_plain_retries_send_one_order_to_a_failed_inventory_64_times(receiver):
     with open_store(PLAIN_RETRIES, quiet=True) as store:
         store.services["inventory"].take_down()

@@ -74,6 +74,7 @@ def test_a_lost_hedge_is_no_failure():
     assert node.transitions == []
 
 
+@pytest.mark.thorough
 def test_a_percentile_follows_the_latency_and_hedges_about_the_rest():
     node, chance = hedging("after: p95"), random.Random(3)
     for median in (0.01, 0.1, 0.001):

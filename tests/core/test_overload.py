@@ -65,6 +65,7 @@ def test_the_limit_goes_with_the_overload_and_a_later_burst_is_served():
 
 
 @pytest.mark.parametrize(("slots", "work"), [(4, 0.02), (50, 0.25)])
+@pytest.mark.thorough
 def test_the_limit_follows_capacity_down_and_up(slots, work):
     model = Model(slots, work, spread=0.1)
     model.offer(3 * CAPACITY, 8)
@@ -83,6 +84,7 @@ def test_latency_does_not_creep_up_in_a_long_overload():
     assert latency(late, 0.5) <= 1.2 * latency(early, 0.5)
 
 
+@pytest.mark.thorough
 def test_work_that_becomes_slower_for_good_is_not_taken_for_a_queue():
     model = Model(10, 0.05, timeout=5)
     model.offer(3 * CAPACITY, 5)
@@ -125,6 +127,7 @@ def test_a_rare_method_that_turns_slow_and_then_quick_again_is_not_taken_for_ove
     assert share_served(jobs) >= 0.995
 
 
+@pytest.mark.thorough
 def test_a_slow_method_is_protected_when_it_is_much_of_the_traffic():
     def mix(chance):
         return {"method": "/a.B/Quick", "work": 0.001} if chance.random() < 0.5 else {}
@@ -213,6 +216,7 @@ def test_streams_and_health_checks_take_no_share_of_the_limit():
 
 @both_runtimes
 @pytest.mark.parametrize("protected", [False, True])
+@pytest.mark.thorough
 def test_a_retry_storm_outlives_its_cause_unless_there_are_policies(cancels, protected):
     retry = "idempotent: true, retry: {max_attempts: 4, attempt_timeout: 250ms}"
     model = Model(3, 0.015, cancels=cancels, **({} if protected else {"policy": ""}))
@@ -311,6 +315,7 @@ def test_a_cut_that_does_not_help_is_taken_back_and_tried_ever_more_rarely():
 
 
 @pytest.mark.parametrize("at_once", [True, False], ids=["at once", "in turn"])
+@pytest.mark.thorough
 def test_requests_of_four_calls_are_served_or_refused_whole(at_once):
     model, requests = Model(4, 0.02, timeout=1, spread=0.2), []
 

@@ -67,6 +67,7 @@ def test_the_plan_sees_a_fault_in_one_replica_only_if_there_is_no_other(load, re
     assert bool(make_plan(load(text, every_call("timeout: 5s"))).findings) == is_seen
 
 
+@pytest.mark.thorough
 def test_the_example_loses_calls_and_its_tail_only_with_plain_retries():
     plain, policies = compare(load_scenario(EXAMPLES / "bad-replica.yaml"), seed=1).runs.values()
     errors, slowness = range(5, 15), range(20, 30)

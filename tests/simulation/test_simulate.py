@@ -57,6 +57,7 @@ def test_both_runs_get_the_same_requests(both):
 
 
 @pytest.mark.parametrize("threads", ["", "threads: 10,"])
+@pytest.mark.thorough
 def test_a_seed_repeats_a_run_and_another_does_not(load, threads):
     scenario = load(EVERYTHING % threads, EVERY_MECHANISM)
     first, again, other = (as_data(compare(scenario, seed)) for seed in (1, 1, 2))
@@ -66,6 +67,7 @@ def test_a_seed_repeats_a_run_and_another_does_not(load, threads):
 
 @pytest.mark.parametrize("network", ["", "network_delay: 3ms"])
 @pytest.mark.parametrize("threads", ["", "threads: 10,"])
+@pytest.mark.thorough
 def test_every_permit_is_back_and_every_handler_has_ended(load, threads, network, monkeypatch):
     worlds = []
     monkeypatch.setattr(world.World, "decisions", lambda self: worlds.append(self))
@@ -83,6 +85,7 @@ def test_three_layers_over_a_dead_service_make_64_attempts_against_4(both):
     assert [run.load(run.whole, "S2").amplification for run in comparison.runs.values()] == [64, 4]
 
 
+@pytest.mark.thorough
 def test_replicas_and_retries_mask_independent_failures(run):
     flaky = single("availability: 50%, replicas: 2", traffic="per_second: 400")
     assert run(flaky).served(range(10)).share == approx(0.75, abs=0.02)
@@ -127,6 +130,7 @@ def test_a_server_works_on_until_it_hears_that_its_caller_has_gone(both):
 
 
 @pytest.mark.parametrize("parallel", ["true", "false"])
+@pytest.mark.thorough
 def test_whole_requests_are_shed_and_mostly_before_they_are_sent(run, parallel):
     text = pair(back="slots: 3", latency="15ms", traffic="per_second: 150", duration="12s")
     text = text.replace("calls: [", f"parallel: {parallel}, calls: [B/Get, B/Get, B/Get, ")

@@ -102,6 +102,7 @@ def test_a_built_in_retry_is_sealed(rig):
     assert leaf.headers() == ["attempt=1"] + ["attempt=1,sealed=1"] * 3
 
 
+@pytest.mark.thorough
 def test_budgets_hold_600_requests_to_few_more_leaf_calls(rig):
     leaf = Script(unavailable())
     # A window longer than the test, so that a slow machine earns no extra reserve: 10, as by default.

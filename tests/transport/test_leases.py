@@ -89,6 +89,7 @@ def exits_of_with(code):
     ],
     ids=["fast", "retried", "failed", "fallback", "collapsed", "hedged"],
 )
+@pytest.mark.thorough
 def test_an_exception_at_any_line_of_a_blocking_call_loses_no_permit(rig, settings, acts):
     policy = rig.policy(f"client: {{defaults: {{{LIMITED}}}, services: {{test.Echo: {{{settings}}}}}}}")
     policy.fallback("stub")(lambda request, error: b"")

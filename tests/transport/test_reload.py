@@ -116,6 +116,7 @@ def test_a_bad_file_at_the_start_is_an_error(tmp_path):
         Resilience.from_file(tmp_path / "missing.yaml", watch=True)
 
 
+@pytest.mark.thorough
 def test_200_reloads_under_load_fail_no_call_close_no_breaker_and_leak_no_permit(rig, watched, caplog):
     caplog.set_level("CRITICAL")
 
