@@ -232,6 +232,13 @@ def copy_interceptors(source: Any, aio_channel: Any) -> None:
             setattr(aio_channel, name, interceptors)
 
 
+def without_interceptors(aio_multicallable: Any) -> Any:
+    """The fallback is that its calls still pass through them."""
+    if hasattr(aio_multicallable, "_interceptors"):
+        aio_multicallable._interceptors = []
+    return aio_multicallable
+
+
 def independent_future(multicallable: Any, run: Callable[[Callable[[], object]], object]) -> Any:
     """A `future` whose reply is received by `run`, and not by the channel's one thread.
 

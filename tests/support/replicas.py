@@ -8,7 +8,7 @@ from grpc import StatusCode
 from resilience_grpc._client.replicas.addresses import Address, Name, parse
 from resilience_grpc._mechanisms.replicas.balancer import Balancer
 from resilience_grpc._mechanisms.replicas.replica import Connectivity, Replica
-from resilience_grpc._mechanisms.replicas.room import Room
+from resilience_grpc._mechanisms.replicas.reported_health import Answer, ReportedHealth, Rounds
 from resilience_grpc._mechanisms.replicas.subset import Subset
 
 from .core import AdmitHints
@@ -16,12 +16,13 @@ from .virtual import Node
 
 __all__ = [
     "Address",
+    "Answer",
     "Connectivity",
     "Fleet",
     "Line",
     "Name",
-    "Replica",
-    "Room",
+    "ReportedHealth",
+    "Rounds",
     "Subset",
     "open_connections",
     "parse",

@@ -5,9 +5,7 @@ import json
 import logging
 import queue
 import socket
-import threading
-from collections import Counter, deque
-from functools import partial
+from collections import Counter
 
 import grpc
 import pytest
@@ -297,152 +295,6 @@ def test_a_bad_address_is_refused_at_once(address):
         Resilience.from_yaml("version: 1").channel(address)
 
 
-class Wrapping(grpc.ServerInterceptor):
-    """As tracing interceptors do, it hides from grpcio that the stock health watch needs no thread."""
-
-    def intercept_service(self, continuation, details):
-        handler = continuation(details)
-        if not details.method.endswith("/Watch"):
-            return handler
-        return handler._replace(unary_stream=lambda request, context: handler.unary_stream(request, context))
-
-
-def test_a_watch_that_holds_a_servers_only_thread_is_given_up_and_health_is_polled(rig, runtime):
-    crowded, other = replica(rig, workers=1, outer=[Wrapping()]), replica(rig)
-    addresses, policy = [crowded.address], rig.policy(OFTEN)
-    client = rig.balanced(runtime, lambda: addresses, policy)
-
-    eventually(lambda: {client.call(timeout=0.1).code for _ in range(3)} == {OK})
-    addresses.append(other.address)
-    crowded.health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
-    eventually(lambda: states(policy) == {"serving": 1, "unreachable": 1})
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("runtime", "makes_a_call"), [("sync", True), ("aio", False)], ids=["waiting", "idle"]
-)
-def test_a_watch_that_holds_a_servers_only_thread_is_given_up_though_no_call_times_out(
-    rig, runtime, makes_a_call
-):
-    watched = threading.Event()
-
-    class Noting(Wrapping):
-        def intercept_service(self, continuation, details):
-            if details.method.endswith("/Watch"):
-                watched.set()
-            return super().intercept_service(continuation, details)
-
-    crowded = replica(rig, workers=1, outer=[Noting()])
-    watcher = rig.balanced(runtime, [crowded], rig.policy(OFTEN))
-    if runtime == "sync":
-        grpc.channel_ready_future(watcher.channel).result(PATIENCE)
-    else:
-        LOOP.run(watcher.channel.channel_ready())
-    assert watched.wait(PATIENCE)
-    assert (watcher if makes_a_call else rig.client("sync", crowded)).call(timeout=PATIENCE).code is OK
-
-
-@pytest.mark.thorough
-def test_a_watch_that_holds_one_of_a_busy_servers_threads_is_given_up(rig):
-    running, overlapped = [], threading.Event()
-
-    def work(request, context):
-        running.append(request)
-        if len(running) == 2:
-            overlapped.set()
-        overlapped.wait(0.05)
-        return running.pop()
-
-    setup = partial(health_pb2_grpc.add_HealthServicer_to_server, health.HealthServicer())
-    server = rig.server("sync", work, setup=setup, workers=2, outer=[Wrapping()])
-    method = connected(rig, "sync", [server], rig.policy(OFTEN), 1).method()
-    calls = deque(method.future(b"") for _ in range(30))
-
-    def call_again():
-        calls.popleft().result(PATIENCE)
-        calls.append(method.future(b""))
-        return overlapped.is_set()
-
-    eventually(call_again)
-    assert {call.code() for call in calls} == {OK}
-
-
-class CountingWatches(Wrapping):
-    def __init__(self):
-        self.watches = 0
-
-    def intercept_service(self, continuation, details):
-        self.watches += details.method.endswith("/Watch")
-        return super().intercept_service(continuation, details)
-
-
-def test_more_watching_clients_than_a_server_has_threads_lose_no_call(rig, runtime):
-    crowded = replica(rig, workers=2, outer=[Wrapping()])
-    clients = [rig.balanced(runtime, [crowded], rig.policy()) for _ in range(6)]
-    calls = [client.start(timeout=PATIENCE) for client in clients]
-    assert [call.observed().code for call in calls] == [OK] * 6
-
-
-def test_a_watch_that_was_given_up_is_tried_again_after_a_rest(rig, runtime):
-    crowded = replica(rig, workers=1, outer=[counting := CountingWatches()])
-    client = rig.balanced(runtime, [crowded], rig.policy())
-    eventually(lambda: client.call(timeout=PATIENCE).code is OK and counting.watches)
-    assert client.call(timeout=PATIENCE).code is OK
-    watches = counting.watches
-    eventually(lambda: testing.advance_clock(60) or counting.watches > watches)
-    assert client.call(timeout=PATIENCE).code is OK
-
-
-def test_the_users_interceptors_see_no_probe_for_room(rig):
-    seen, asked = [], threading.Event()
-
-    class Noting(grpc.UnaryUnaryClientInterceptor, grpc.ServerInterceptor):
-        def intercept_unary_unary(self, continuation, details, request):
-            seen.append(details.method)
-            return continuation(details, request)
-
-        def intercept_service(self, continuation, details):
-            if details.method.endswith("/Check"):
-                asked.set()
-            return continuation(details)
-
-    server = replica(rig, outer=[Noting()])
-    with rig.policy().channel([server.address], interceptors=[Noting()]) as channel:
-        grpc.channel_ready_future(channel).result(PATIENCE)
-        assert asked.wait(PATIENCE) and seen == []
-
-
-def test_our_executor_lends_watches_no_worker(rig):
-    server = replica(rig, resilience=rig.policy(), workers=1, outer=[Wrapping()])
-    for client in [rig.balanced("sync", [server], rig.policy()) for _ in range(3)]:
-        assert client.call(timeout=PATIENCE).code is OK
-
-
-def test_a_watch_that_fills_a_servers_limit_is_given_up(rig):
-    servicer = LOOP.call(health.aio.HealthServicer)
-    LOOP.run(servicer.set("", health_pb2.HealthCheckResponse.SERVING))
-    setup = partial(health_pb2_grpc.add_HealthServicer_to_server, servicer)
-    client = rig.balanced(
-        "sync", [rig.server("aio", Script(), setup=setup, maximum_concurrent_rpcs=1)], rig.policy(OFTEN)
-    )
-    eventually(lambda: client.call(timeout=0.1).code is OK)
-
-
-def test_a_replica_that_refuses_the_watch_still_gets_its_calls(rig, runtime):
-    class RefusingHealth(grpc.ServerInterceptor):
-        def intercept_service(self, continuation, details):
-            if "Health" not in details.method:
-                return continuation(details)
-            return grpc.unary_unary_rpc_method_handler(
-                lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "")
-            )
-
-    servers = [replica(rig), replica(rig, outer=[RefusingHealth()])]
-    client = rig.balanced(runtime, servers, rig.policy(OFTEN))
-    eventually(lambda: client.call().code is OK and servers[1].script.visits)
-
-
 def test_a_service_configs_timeout_and_wait_for_ready_cover_the_wait_for_a_replica(rig, runtime):
     entry = {"name": [{"service": "test.Echo"}], "waitForReady": True, "timeout": "0.05s"}
     options = [("grpc.service_config", json.dumps({"methodConfig": [entry]}))]
@@ -463,19 +315,3 @@ def test_a_look_up_that_hangs_does_not_stop_later_ones(rig):
     eventually(lambda: hung)
     testing.advance_clock(2)
     assert waiting.observed().responses
-
-
-def test_a_replicas_watch_and_its_calls_share_one_socket(rig, runtime):
-    peers = {}
-
-    class NotingPeers(grpc.ServerInterceptor):
-        def intercept_service(self, continuation, details):
-            def note(request, context):
-                peers[details.method] = context.peer()
-                context.abort(grpc.StatusCode.UNIMPLEMENTED, "")
-
-            return grpc.unary_unary_rpc_method_handler(note)
-
-    rig.balanced(runtime, [replica(rig, outer=[NotingPeers()])], rig.policy()).call()
-    eventually(lambda: len(peers) >= 2)
-    assert len(set(peers.values())) == 1

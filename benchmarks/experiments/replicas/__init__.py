@@ -1,8 +1,8 @@
 """Replicas that break, recover, restart and move, beside grpcio's balancers and Envoy."""
 
 from .churn import churn
+from .crowd import crowd
 from .faults import bad_replica, mended
 from .restarts import restarts
-from .watches import watches
 
-PARTS = (bad_replica, mended, restarts, watches, churn)
+PARTS = (bad_replica, mended, restarts, crowd, churn)

@@ -16,7 +16,13 @@ from ..._core.classify import reply_in
 from ..._core.client.health_probe import CHECK
 from ..._mechanisms.replicas.balancer import POLL
 from ..._mechanisms.replicas.replica import Connectivity
-from ..._runtime.grpcio_compat import copy_interceptors, loop_of, protect_lock_of_channel
+from ..._mechanisms.replicas.reported_health import TIMEOUT
+from ..._runtime.grpcio_compat import (
+    copy_interceptors,
+    loop_of,
+    protect_lock_of_channel,
+    without_interceptors,
+)
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..._runtime.own_channels import own_channel
 from ..aio.channel import AioChannel
@@ -124,30 +130,26 @@ def open_channel(
     interceptors: Sequence[Any],
     attachment: Attachment,
 ) -> grpc.Channel:
-    def dial_bare(target: str, options: ChannelOptions) -> Any:
-        protect_lock_of_channel(channel := _dial(grpc, target, credentials, options))
-        return channel
+    def dial(target: str, options: ChannelOptions) -> tuple[grpc.Channel, Any]:
+        channel = _dial(grpc, target, credentials, options)
+        protect_lock_of_channel(channel)
+        return grpc.intercept_channel(channel, *interceptors), channel.unary_unary(CHECK)
 
-    def dial(target: str, options: ChannelOptions) -> grpc.Channel:
-        return grpc.intercept_channel(dial_bare(target, options), *interceptors)
-
-    def ask(channel: Any, timeout: float, on_health: OnHealth) -> None:
+    def ask(check: Any, request: bytes, on_health: OnHealth) -> None:
         def block() -> None:
             try:
-                on_health(grpc.StatusCode.OK, channel.unary_unary(CHECK)(b"", timeout=timeout))
+                on_health(grpc.StatusCode.OK, check(request, timeout=TIMEOUT))
             except Exception as error:
                 on_health(_code_in(error), b"")
 
         threads.run_on_worker(block)
 
     threads = attachment.threads  # The connections must not hold the attachment, which holds the pool.
-    dialler = Dialler(
-        dial, dial_bare, lambda channel: channel.close(), ask, threads.timers.now, options, authority
-    )
+    dialler = Dialler(dial, lambda channel: channel.close(), ask, options, authority)
     if is_for_grpcio(addresses):
-        return SyncChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
+        return SyncChannel(dial(str(addresses).strip(), _with_authority(options, authority))[0], attachment)
     pool = Pool(addresses, dialler, attachment.registry, threads, attachment.target, threads.timers)
-    return BalancedChannel(dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE))), attachment, pool)
+    return BalancedChannel(dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE)))[0], attachment, pool)
 
 
 def open_aio_channel(
@@ -161,39 +163,30 @@ def open_aio_channel(
     def dial(target: str, options: ChannelOptions) -> Any:
         return _dial(grpc.aio, target, credentials, options, interceptors=list(interceptors))
 
-    def dial_bare(target: str, options: ChannelOptions) -> Any:
-        return _dial(grpc.aio, target, credentials, options)
-
-    def dial_like_template(target: str, options: ChannelOptions) -> Any:
+    def dial_like_template(target: str, options: ChannelOptions) -> tuple[Any, Any]:
         copy_interceptors(template, channel := dial(target, options))
-        return channel
+        return channel, without_interceptors(channel.unary_unary(CHECK))
 
     def spawn(work: Callable[..., Any], *arguments: Any) -> None:
         if not loop.is_closed():
             tasks.add(task := loop.create_task(work(*arguments)))
             task.add_done_callback(tasks.discard)
 
-    async def ask(channel: Any, timeout: float, on_health: OnHealth) -> None:
+    async def ask(check: Any, request: bytes, on_health: OnHealth) -> None:
         try:
-            on_health(grpc.StatusCode.OK, await channel.unary_unary(CHECK)(b"", timeout=timeout))
+            on_health(grpc.StatusCode.OK, await check(request, timeout=TIMEOUT))
         except Exception as error:
             on_health(_code_in(error), b"")
 
     if is_for_grpcio(addresses):
         return AioChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
     tasks: set[asyncio.Task[None]] = set()
-    threads = attachment.threads
     dialler = Dialler(
-        dial_like_template,
-        dial_bare,
-        lambda channel: spawn(channel.close),
-        partial(spawn, ask),
-        threads.timers.now,
-        options,
-        authority,
+        dial_like_template, lambda channel: spawn(channel.close), partial(spawn, ask), options, authority
     )
     template = dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE)))
     loop = loop_of(template) or asyncio.get_event_loop()
+    threads = attachment.threads
     pool = Pool(
         addresses, dialler, attachment.registry, threads, attachment.target, LoopScheduler(loop, threads)
     )

@@ -1,22 +1,18 @@
-"""One connection to one address, and what its server says of its health.
-
-grpcio ends a health watch only with its channel, and a watch may hold the very thread that a call waits for.
-So the watch has a channel of its own. With no credentials, that shares the socket which carries the calls.
-"""
+"""One connection to one address, and the health checks that are sent on it."""
 
 import itertools
 import json
-import math
 from collections.abc import Callable, Sequence
-from enum import Enum
+from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple
 
 import grpc
 
-from ..._core.client.health_probe import is_serving
-from ..._mechanisms.replicas.replica import Connectivity, Replica
-from ..._mechanisms.replicas.room import Room
+from ..._core.client.health_probe import CHECK, answer_in, request_for
+from ..._core.scheduler import Scheduler
+from ..._mechanisms.replicas.replica import Connectivity
+from ..._mechanisms.replicas.reported_health import ReportedHealth
 from ..._runtime.grpcio_compat import state_reader
 from ..._runtime.options import channel_options
 from .addresses import Address
@@ -25,10 +21,6 @@ ChannelOptions = Sequence[tuple[str, Any]]
 OnHealth = Callable[[grpc.StatusCode, bytes], object]
 
 _SERVICE_CONFIG = "grpc.service_config"
-_ASK_EVERY, _ASK_AGAIN_AFTER = 0.9, 300.0  # The second is for a server that will not say.
-_ASK_TIMEOUT = 0.8
-_NO_ROOM = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
-_SAYS_NOTHING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 _STATES = grpc.ChannelConnectivity
 _CONNECTIVITY = {
     _STATES.READY.value[0]: Connectivity.SERVING,
@@ -41,11 +33,10 @@ _socket_numbers = itertools.count()
 
 
 class Dialler(NamedTuple):
-    open: Callable[[str, ChannelOptions], Any]
-    open_bare: Callable[[str, ChannelOptions], Any]  # Without the user's interceptors.
+    # Returns a channel, and a health check method on it that skips the user's interceptors.
+    open: Callable[[str, ChannelOptions], tuple[Any, Any]]
     close: Callable[[Any], object]
-    ask: Callable[[Any, float, OnHealth], object]  # Sends one health check, and does not wait.
-    now: Callable[[], float]
+    ask: Callable[[Any, bytes, OnHealth], object]  # Sends one health check, and does not wait.
     options: ChannelOptions  # The user's.
     authority: str | None
 
@@ -53,7 +44,11 @@ class Dialler(NamedTuple):
     def service_config(self) -> dict[str, Any]:
         return dict(json.loads(dict(self.options).get(_SERVICE_CONFIG, "{}")))
 
-    def options_for(self, address: Address, socket: int = -1, watches_health: bool = False) -> ChannelOptions:
+    @property
+    def health_service(self) -> str:
+        return (self.service_config.get("healthCheckConfig") or {}).get("serviceName") or ""
+
+    def options_for(self, address: Address, socket: int = -1) -> ChannelOptions:
         # Channels share a socket if their options are alike, and a new socket must replace a silent one.
         options: dict[str, Any] = {**dict(channel_options()), "resilience_grpc.socket": socket}
         if address.name is not None:
@@ -64,19 +59,9 @@ class Dialler(NamedTuple):
             options["grpc.default_authority"] = self.authority
         config = self.service_config
         config.pop("loadBalancingPolicy", None)
-        # grpcio watches health only under round_robin, even for one address.
-        config["loadBalancingConfig"] = [{"round_robin" if watches_health else "pick_first": {}}]
-        if watches_health:
-            config.setdefault("healthCheckConfig", {"serviceName": ""})
-        else:
-            config.pop("healthCheckConfig", None)
+        config.pop("healthCheckConfig", None)
+        config["loadBalancingConfig"] = [{"pick_first": {}}]
         return [*(options | {_SERVICE_CONFIG: json.dumps(config)}).items()]
-
-
-class Health(Enum):
-    WATCHED = "watched"  # By grpcio, which hears of a change at once.
-    POLLED = "polled"  # Asked once a second.
-    IGNORED = "ignored"
 
 
 class PlainConnection:
@@ -96,90 +81,51 @@ class PlainConnection:
 
 
 class GrpcConnection:
-    def __init__(
-        self, dialler: Dialler, address: Address, health: Health, on_no_room: Callable[[], object]
-    ) -> None:
-        self.address, self.health = address, Health.IGNORED
-        self.is_closed = False
-        self._dialler, self._socket = dialler, next(_socket_numbers)
-        self.channel = dialler.open(address.target, dialler.options_for(address, self._socket))
+    def __init__(self, dialler: Dialler, address: Address, scheduler: Scheduler, heeds_health: bool) -> None:
+        self.address, self.is_closed = address, False
+        self._dialler, self._scheduler, self._service = dialler, scheduler, dialler.health_service
+        options = dialler.options_for(address, next(_socket_numbers))
+        self.channel, self._bare_check = dialler.open(address.target, options)
         self._plain = PlainConnection(self.channel)
-        self._watch: PlainConnection | None = None
-        self._is_watch_harmful = health is Health.POLLED
-        self._is_unhealthy = self._has_been_polled = self._has_no_watch = False
-        self._next_question_at = -math.inf
-        self._room, self._on_no_room = Room(), on_no_room
-        self.follow_health(health)
-
-    def needs_a_close_look(self, now: float) -> bool:
-        return self.health is Health.WATCHED and not self._has_no_watch and self._room.is_alert(now)
+        self.heed_health(heeds_health)
 
     def connectivity(self) -> Connectivity:
-        state, watch = self._plain.connectivity(), self._watch
-        if state is not Connectivity.SERVING:
+        state, health = self._plain.connectivity(), self._health
+        if health is None or (state is Connectivity.SERVING and health.is_serving):
             return state
-        if watch is None:
-            return Connectivity.DOWN if self._is_unhealthy else state
-        watched = watch.connectivity()
-        # A watch that is tried again must not take a replica out of use while it begins.
-        return state if watched is Connectivity.CONNECTING and self._has_been_polled else watched
+        if state is not Connectivity.SERVING:
+            health.forget()
+            return state
+        if health.is_serving is None:
+            self._ask(health)
+            return Connectivity.CONNECTING
+        return Connectivity.DOWN
 
     def ignoring_health(self) -> PlainConnection:
         return self._plain
 
-    def follow_health(self, health: Health) -> None:
-        watch, self._watch = self._watch, None
-        self.health, self._is_unhealthy = health, False
-        if watch is not None:
-            self._dialler.close(watch.channel)
-        self._has_been_polled |= health is Health.POLLED
-        self._room.begin_watch()
-        if health is Health.WATCHED:
-            options = self._dialler.options_for(self.address, self._socket, watches_health=True)
-            self._watch = PlainConnection(self._dialler.open_bare(self.address.target, options))
-            self._watch.connectivity()
+    def heed_health(self, heeds: bool) -> None:
+        self._health = ReportedHealth() if heeds else None
 
-    def look_after_health(self, replica: Replica, now: float) -> None:
-        if self.health is Health.IGNORED:
-            return
-        # A watch holds a slot on the server, and often a thread, so it may be why the server has no room.
-        if replica.was_full or self._is_watch_harmful or self._room.is_lacking(now):
-            if self.health is Health.WATCHED:
-                self.follow_health(Health.POLLED)
-        elif self.health is Health.POLLED and not self._is_unhealthy:
-            self.follow_health(Health.WATCHED)
-        if self._plain.connectivity() is not Connectivity.SERVING:
-            self._room.begin_watch()  # The next may be another server's.
-            self._has_no_watch = False
-        elif self._watch is not None and self.connectivity() is not Connectivity.DOWN:
-            if not self._has_no_watch and (timeout := self._room.claim_probe(replica, now)) is not None:
-                # On the watch's channel, a probe also waits for the watch itself to be answered.
-                self._dialler.ask(self._watch.channel, timeout, partial(self._hear_of_room, now))
-        elif now >= self._next_question_at:
-            # grpcio takes a watch that is refused, as for want of a token, for an unhealthy server.
-            self._next_question_at = now + _ASK_EVERY
-            self._dialler.ask(self.channel, _ASK_TIMEOUT, partial(self._hear_health, now))
+    def check_health(self) -> None:
+        if (health := self._health) is not None and self._plain.connectivity() is Connectivity.SERVING:
+            self._ask(health)
 
     def close(self) -> None:
         self.is_closed = self._plain.is_closed = True
-        self.follow_health(Health.IGNORED)
+        self.heed_health(False)
         self._dialler.close(self.channel)
 
-    def _hear_of_room(self, asked_at: float, code: grpc.StatusCode, _: bytes) -> None:
-        now = self._dialler.now()
-        if code is grpc.StatusCode.OK:
-            self._room.count_round_trip(now - asked_at)
-        self._is_watch_harmful |= code is grpc.StatusCode.RESOURCE_EXHAUSTED
-        self._has_no_watch = code is grpc.StatusCode.UNIMPLEMENTED
-        self._room.hear(code not in _NO_ROOM, now)
-        if code in _NO_ROOM:
-            self._on_no_room()
+    def _ask(self, health: ReportedHealth) -> None:
+        if health.claim_check(self._scheduler.now()):
+            # In a context of its own, since it is no part of the request that happened to cause it.
+            Context().run(self._scheduler.call_soon, partial(self._send_check, health))
 
-    def _hear_health(self, asked_at: float, code: grpc.StatusCode, response: bytes) -> None:
-        self._is_watch_harmful |= code in _NO_ROOM and self.health is Health.WATCHED
-        if code is grpc.StatusCode.OK:
-            self._room.count_round_trip(self._dialler.now() - asked_at)
-            self._is_unhealthy = self.health is Health.POLLED and not is_serving(response)
-        elif code not in _SAYS_NOTHING:
-            self._is_watch_harmful, self._is_unhealthy = True, False
-            self._next_question_at += _ASK_AGAIN_AFTER * (code is not grpc.StatusCode.RESOURCE_EXHAUSTED)
+    def _send_check(self, health: ReportedHealth) -> None:
+        def hear(code: grpc.StatusCode, response: bytes) -> None:
+            health.hear(answer_in(code, response, self._service), asked_at, self._scheduler.now())
+
+        asked_at = self._scheduler.now()
+        if health is self._health:
+            check = self.channel.unary_unary(CHECK) if health.needs_interceptors else self._bare_check
+            self._dialler.ask(check, request_for(self._service), hear)

@@ -12,11 +12,11 @@ from ..._core.plans.registry import Registry
 from ..._core.scheduler import Scheduler
 from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.replica import Connectivity, Replica
-from ..._mechanisms.replicas.room import LOOK_EVERY
+from ..._mechanisms.replicas.reported_health import Rounds
 from ..._mechanisms.replicas.subset import Subset
 from ..._runtime.threads import Threads
 from .addresses import Address, Addresses
-from .connection import Dialler, GrpcConnection, Health
+from .connection import Dialler, GrpcConnection
 from .method_configs import MethodConfigs
 from .resolver import Resolver
 
@@ -74,13 +74,13 @@ class Pool:
             if self._is_closed:
                 return self.balancer
             if self._pid is None:
-                self._pid = os.getpid()
+                self._pid, self._rounds = os.getpid(), Rounds(self._scheduler.now())
                 weakref.finalize(
                     self, self._scheduler.call_soon, partial(_close_all, self._open)
                 ).atexit = False
                 self._resolver.ask(self._resolved, self._scheduler.now())
                 # In a context of its own, or it would keep the first caller's request alive.
-                for chore in (Pool._tick, Pool._keep_looking_after_health):
+                for chore in (Pool._tick, Pool._check_health):
                     Context().run(self._scheduler.call_soon, partial(_do, chore, weakref.ref(self)))
             else:
                 self._connect()  # The policy has changed.
@@ -128,21 +128,15 @@ class Pool:
             if is_due or balancer.connectivity(now) is not Connectivity.SERVING:
                 self._resolver.ask(self._resolved, now)
 
-    def _keep_looking_after_health(self) -> None:
-        try:
-            self._look_after_health()
-        finally:
-            now = self._scheduler.now()
-            is_urgent = self.balancer.is_resolving or any(
-                each.needs_a_close_look(now) for each in [*self._open]
-            )
-            again = partial(_do, Pool._keep_looking_after_health, weakref.ref(self))
-            self._scheduler.call_later(LOOK_EVERY if is_urgent else _TICK, again)
-
-    def _look_after_health(self) -> None:
-        with self._lock:
-            for replica in () if self._is_closed else self.balancer.replicas:
-                replica.connection.look_after_health(replica, self._scheduler.now())  # type: ignore[attr-defined]
+    def _check_health(self) -> None:
+        now, replicas = self._scheduler.now(), self.balancer.replicas
+        is_due = self._rounds.claim(sum(each.attempts for each in replicas), len(replicas), now)
+        pause = (
+            self._rounds.next_look_in(len(replicas), now) if self.balancer.settings.watch_health else _TICK
+        )
+        self._scheduler.call_later(pause, partial(_do, Pool._check_health, weakref.ref(self)))
+        for replica in replicas if is_due else ():
+            replica.connection.check_health()  # type: ignore[attr-defined]
 
     def _resolved(self) -> None:
         with self._lock:
@@ -155,35 +149,32 @@ class Pool:
         balancer, settings = self.balancer, self._registry.policy.replicas_for(self._target)
         if (addresses := self._resolver.addresses) is None:
             return
-        health = Health.WATCHED if settings.watch_health else Health.IGNORED
+        heeds_health = settings.watch_health
         old = {each.address: each for each in balancer.replicas}
         replicas = [
-            old.pop(target) if target in old else Replica(target, self._dial(addresses[target], health))
+            old.pop(target) if target in old else Replica(target, self._dial(addresses[target], heeds_health))
             for target in self._subset.choose(addresses, self._down, settings.max_connections)
         ]
-        was_watching = balancer.settings.watch_health
+        heeded_health = balancer.settings.watch_health
         balancer.update(replicas, settings, self._scheduler.now())
         for replica in old.values():
             self._retire(_Retired(replica.connection, replica, None))
-        for replica in replicas if was_watching != settings.watch_health else ():
-            replica.connection.follow_health(health)  # type: ignore[attr-defined]
+        for replica in replicas if heeded_health != heeds_health else ():
+            replica.connection.heed_health(heeds_health)  # type: ignore[attr-defined]
 
-    def _dial(self, address: Address, health: Health) -> GrpcConnection:
-        look = partial(_do, Pool._look_after_health, weakref.ref(self))
-        connection = GrpcConnection(self._dialler, address, health, partial(self._scheduler.call_soon, look))
+    def _dial(self, address: Address, heeds_health: bool) -> GrpcConnection:
+        connection = GrpcConnection(self._dialler, address, self._scheduler, heeds_health)
         self._open.add(connection)
         return connection
 
     def _replace_connection(self, replica: Replica) -> None:
         old: Any = replica.connection
-        # Its watch may be the very cause.
-        health = Health.IGNORED if old.health is Health.IGNORED else Health.POLLED
-        replica.connection = replica.in_use = self._dial(old.address, health)
+        replica.connection = replica.in_use = self._dial(old.address, self.balancer.settings.watch_health)
         self.balancer.review(self._scheduler.now())
         self._retire(_Retired(old, replica, replica.calls | replica.streams))
 
     def _retire(self, retired: _Retired) -> None:
-        retired.connection.follow_health(Health.IGNORED)
+        retired.connection.heed_health(False)
         self._retired.append(retired)
 
     def _close_drained(self) -> None:

@@ -9,6 +9,7 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 from grpc import StatusCode
 
 from ..._mechanisms.health import Health
+from ..._mechanisms.replicas.reported_health import Answer
 from ..._policy.schema import FAILURE_CODES
 from ..plans.registry import Registry
 from ..scheduler import Scheduler
@@ -61,9 +62,7 @@ class HealthProbe:
 
     def _ask(self, name: str, timeout: float) -> None:
         if (line := self._line()) is not None:
-            # The two health messages have the wire format of these wrappers, which saves a dependency.
-            request = StringValue(value=name).SerializeToString()
-            line.ask(request, timeout, partial(self._replied, name, timeout))
+            line.ask(request_for(name), timeout, partial(self._replied, name, timeout))
 
     def _replied(self, name: str, timeout: float, code: StatusCode | None, response: bytes) -> None:
         health, observer = self.health, self._registry.observer
@@ -85,6 +84,22 @@ class HealthProbe:
         is_healthy = is_serving(response) if code is StatusCode.OK else not is_failure
         if (transition := health.record(is_healthy, self._scheduler.now())) is not None:
             observer.breaker_changed(self._service, self._target, transition)
+
+
+def request_for(service: str) -> bytes:
+    # The two health messages have the wire format of protobuf's wrappers, which saves a dependency.
+    return StringValue(value=service).SerializeToString()
+
+
+def answer_in(code: StatusCode, response: bytes, service: str) -> Answer:
+    """What a check shows of one replica."""
+    if code is StatusCode.OK:
+        return Answer.SERVING if is_serving(response) else Answer.NOT_SERVING
+    if code is StatusCode.NOT_FOUND and service:  # As grpcio reads a service that is not registered yet.
+        return Answer.NOT_SERVING
+    if code in (StatusCode.UNIMPLEMENTED, StatusCode.NOT_FOUND):
+        return Answer.NO_SERVICE
+    return Answer.SILENCE if code in _UNREACHABLE | _SAYS_NOTHING else Answer.REFUSAL
 
 
 def is_serving(response: object) -> bool:

@@ -91,9 +91,8 @@ class Routing:
         if replica is None or self._balancer is None:
             return dependency
         timed_out = verdict.outcome is Outcome.TIMEOUT
-        was_full = verdict.is_refusal and dependency is Dependency.WELL
         seconds = None if plan.streaming else latency
-        result = Result(plan.method, dependency, seconds, succeeded, timed_out, was_full)
+        result = Result(plan.method, dependency, seconds, succeeded, timed_out)
         finding = self._balancer.record(replica, lease, result, now)
         if finding.was_ejected:
             journal.note_ejection(replica.address, replica.ejected_for, now)

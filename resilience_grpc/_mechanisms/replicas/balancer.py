@@ -44,7 +44,6 @@ class Result(NamedTuple):
     latency: float | None  # None for a stream.
     succeeded: bool = False
     timed_out: bool = False
-    was_full: bool = False
 
 
 class Finding(NamedTuple):
@@ -248,7 +247,6 @@ class Balancer:
             replica.count_failure(now)
         if result.timed_out or dependency is not Dependency.NOT_JUDGED:
             replica.timeouts_in_a_row = replica.timeouts_in_a_row + 1 if result.timed_out else 0
-        replica.was_full |= result.was_full
         if dependency is Dependency.OVERLOADED:
             self._weigh_on(replica, max(_REFUSAL_WEIGHS_FOR, usual.latency), now)
         elif latency is not None and (slowness := usual.slowness_of(latency, learns=False)):

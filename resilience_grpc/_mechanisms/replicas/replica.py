@@ -59,7 +59,6 @@ class Replica:
         # The logarithms of how many times slower than usual it was: last time, and both of the last two.
         self.last_slowness = self.slowness = 0.0
 
-        self.was_full = False  # It has refused a call, and not by a policy of ours.
         self.is_failing = self.is_slow = False  # Next to its peers.
         self.strikes = 0
         self.probe: Hashable | None = None

@@ -1,4 +1,4 @@
-"""Many clients of a traced sync server without the library, on which each health watch holds a thread."""
+"""Many clients of a traced sync server, on which a health watch would hold a thread."""
 
 import itertools
 import time
@@ -23,7 +23,7 @@ from ...harness.targets import at_most
 _WORKERS, _WORK, _TIMEOUT, _RATE, _SECONDS = 10, 0.05, 1.0, 100, 8
 
 
-class Crowd(NamedTuple):
+class Clients(NamedTuple):
     busy: int
     idle: int = 0  # These make one call each, and then only keep their channels open.
     load_after: float = 0.0
@@ -41,17 +41,17 @@ def _serve(parent: Connection) -> None:
     server.wait_for_termination()
 
 
-def _measure(runtime: str, crowd: Crowd, is_ours: bool) -> Results:
+def _measure(runtime: str, clients: Clients, is_ours: bool) -> Results:
     async def load(bench: Bench) -> Results:
         def connect() -> Any:
             if is_ours:
                 return bench.runtime.balanced_channel(Resilience.from_yaml("version: 1"), [address])
             return bench.runtime.channel(address)
 
-        busy = itertools.cycle([connect().unary_unary(METHOD) for _ in range(crowd.busy)])
-        for _ in range(crowd.idle):
+        busy = itertools.cycle([connect().unary_unary(METHOD) for _ in range(clients.busy)])
+        for _ in range(clients.idle):
             await bench.runtime.start(connect().unary_unary(METHOD), b"", 30)
-        phases = [Phase(crowd.load_after, 0)] * bool(crowd.load_after) + [Phase(_SECONDS, _RATE)]
+        phases = [Phase(clients.load_after, 0)] * bool(clients.load_after) + [Phase(_SECONDS, _RATE)]
         return (await offer(lambda _: bench.runtime.start(next(busy), b"", _TIMEOUT), phases))[-1]
 
     with server_process(_serve) as (address, _):
@@ -59,10 +59,10 @@ def _measure(runtime: str, crowd: Crowd, is_ours: bool) -> Results:
 
 
 @part(
-    {"busy-6": Crowd(6), "busy-30": Crowd(30), "idle-7": Crowd(1, 7), "idle-7-late": Crowd(1, 7, 15)},
+    {"busy-6": Clients(6), "busy-30": Clients(30), "idle-7": Clients(1, 7), "idle-7-late": Clients(1, 7, 15)},
     *("Client", "Calls", "Failed", "p99"),
 )
-def watches(cell: Cell) -> list[list[str]]:
+def crowd(cell: Cell) -> list[list[str]]:
     """A traced server with 10 threads, at half its capacity. Each case gives its number of clients."""
     rows = []
     for is_ours in (True, False) if cell.has_controls else (True,):

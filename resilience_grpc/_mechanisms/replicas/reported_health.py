@@ -1,0 +1,84 @@
+"""What replicas say of their own health, and when they are asked.
+
+They are asked with `Check`, and never with `Watch`. On the stock sync health service, a watch that ends while
+another is being answered deadlocks the whole server. Behind a tracing interceptor, or on an aio server, each
+watch holds a thread. Nothing on the wire shows which servers are safe.
+
+Every check costs the server a call, so a channel asks about as often as it has something to lose.
+"""
+
+import math
+from enum import Enum
+
+TIMEOUT = 1.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 3.0  # The second leaves time within the default `drain`.
+_MOST_A_SECOND = 40  # From one channel, to all its replicas.
+_ATTEMPTS_FOR_A_CHECK = 5
+_SHARE_OF_AGE = 0.1  # Programs often start together with their servers, whose health is still settling.
+_QUIET_AFTER, _IDLE_AFTER, _QUIET_LOOK = 10.0, 60.0, 1.0
+_QUICK, _SLOW_FACTOR = 0.1, 25
+_REST = 300.0
+
+
+class Rounds:
+    """When a channel asks all its replicas."""
+
+    def __init__(self, now: float) -> None:
+        self._made_at = self._used_at = self._round_at = now
+        self._attempts = self._attempts_since_round = 0
+
+    def claim(self, attempts: int, replicas: int, now: float) -> bool:
+        """Whether a round is due. `attempts` is the sum of the replicas' counts, and falls as they leave."""
+        if attempts > self._attempts:
+            self._attempts_since_round += attempts - self._attempts
+            self._used_at = now
+        self._attempts = attempts
+        is_earned = self._attempts_since_round >= _ATTEMPTS_FOR_A_CHECK * replicas
+        pause = min(_LONGEST_PAUSE, _SHARE_OF_AGE * (now - self._made_at))
+        if not is_earned and (now < self._round_at + pause or now > self._used_at + _IDLE_AFTER):
+            return False
+        self._round_at, self._attempts_since_round = now, 0
+        return True
+
+    def next_look_in(self, replicas: int, now: float) -> float:
+        pause = _SHORTEST_PAUSE if now < self._used_at + _QUIET_AFTER else _QUIET_LOOK
+        return min(_LONGEST_PAUSE, max(pause, replicas / _MOST_A_SECOND))
+
+
+class Answer(Enum):
+    SERVING = "serving"
+    NOT_SERVING = "not serving"
+    SILENCE = "silence"  # The server is busy, or the connection was lost.
+    REFUSAL = "refusal"  # As for want of a token.
+    NO_SERVICE = "no service"
+
+
+class ReportedHealth:
+    """Of one replica. A server that will not say counts as serving."""
+
+    def __init__(self) -> None:
+        self.is_serving: bool | None = None  # None until this connection's first check is over.
+        self.needs_interceptors = False  # The user's, which may add a token.
+        self._not_before, self._last_duration = -math.inf, math.inf
+
+    def forget(self) -> None:
+        """The connection is lost, and the next may be to another process."""
+        if self.is_serving is not None:
+            self.is_serving, self._not_before = None, -math.inf
+
+    def claim_check(self, now: float) -> bool:
+        if now < self._not_before:
+            return False
+        self._not_before = now + 2 * TIMEOUT  # In case its end is never heard.
+        return True
+
+    def hear(self, answer: Answer, asked_at: float, now: float) -> None:
+        # Some health services do real work, such as asking a database. One slow answer may be chance.
+        duration, self._last_duration = min(now - asked_at, self._last_duration), now - asked_at
+        self._not_before = now + _SLOW_FACTOR * max(0.0, duration - _QUICK)
+        if answer is Answer.REFUSAL and not self.needs_interceptors:
+            self.needs_interceptors = True
+        elif answer in (Answer.REFUSAL, Answer.NO_SERVICE):
+            self.is_serving, self._not_before = True, now + _REST
+        elif answer is not Answer.SILENCE or self.is_serving is None:
+            self.is_serving = answer is not Answer.NOT_SERVING

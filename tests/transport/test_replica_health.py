@@ -1,0 +1,119 @@
+"""How a channel with replicas learns their health, on real servers."""
+
+import json
+from collections import Counter
+from functools import partial
+
+import grpc
+import pytest
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from tests.support.servers import PATIENCE, Script, eventually
+
+OK = grpc.StatusCode.OK
+SERVING, NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
+TOKEN = ("token", "yes")
+
+
+class Door(grpc.ServerInterceptor):
+    """Counts the health service's calls, and can refuse those without a token."""
+
+    def __init__(self, wants_a_token):
+        self.wants_a_token, self.seen = wants_a_token, Counter()
+
+    def intercept_service(self, continuation, details):
+        if "Health" not in details.method:
+            return continuation(details)
+        self.seen[details.method.rpartition("/")[2]] += 1
+        if not self.wants_a_token or TOKEN in details.invocation_metadata:
+            return continuation(details)
+        return grpc.unary_unary_rpc_method_handler(
+            lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "")
+        )
+
+
+class AddingAToken(grpc.UnaryUnaryClientInterceptor):
+    def __init__(self):
+        self.methods = []
+
+    def intercept_unary_unary(self, continuation, details, request):
+        self.methods.append(details.method)
+        return continuation(details._replace(metadata=[*(details.metadata or ()), TOKEN]), request)
+
+
+class AddingATokenAsync(grpc.aio.UnaryUnaryClientInterceptor):
+    def __init__(self):
+        self.methods = []
+
+    async def intercept_unary_unary(self, continuation, details, request):
+        self.methods.append(details.method)
+        metadata = grpc.aio.Metadata(*(details.metadata or ()), TOKEN)
+        return await continuation(details._replace(metadata=metadata), request)
+
+
+@pytest.fixture
+def adding_a_token(runtime):
+    return AddingAToken() if runtime == "sync" else AddingATokenAsync()
+
+
+def replica(rig, wants_a_token=False):
+    script, servicer, door = Script(), health.HealthServicer(), Door(wants_a_token)
+    setup = partial(health_pb2_grpc.add_HealthServicer_to_server, servicer)
+    server = rig.server("sync", script, setup=setup, outer=[door])
+    server.script, server.health, server.seen = script, servicer, door.seen
+    return server
+
+
+def comes_to_use(client, policy, *servers):
+    def is_so():
+        assert client.call(timeout=PATIENCE).code is OK
+        serving = {each.address for each in policy.snapshot().replicas if each.state == "serving"}
+        return serving == {each.address for each in servers}
+
+    eventually(is_so)
+
+
+def test_it_follows_health_with_no_watch_and_unseen_by_the_users_interceptors(rig, runtime, adding_a_token):
+    """A watch can deadlock the stock sync health service, and often holds one of the server's threads."""
+    one, other, policy = replica(rig), replica(rig), rig.policy()
+    client = rig.balanced(runtime, [one, other], policy, inner=[adding_a_token])
+    comes_to_use(client, policy, one, other)
+    one.health.set("", NOT_SERVING)
+    comes_to_use(client, policy, other)
+    one.health.set("", SERVING)
+    comes_to_use(client, policy, one, other)
+    assert set(one.seen) == {"Check"}
+    assert len(adding_a_token.methods) == len(one.script.visits) + len(other.script.visits)
+
+
+def test_a_check_that_is_refused_is_sent_again_through_the_users_interceptors(rig, runtime, adding_a_token):
+    guarded, other, policy = replica(rig, wants_a_token=True), replica(rig), rig.policy()
+    client = rig.balanced(runtime, [guarded, other], policy, inner=[adding_a_token])
+    comes_to_use(client, policy, guarded, other)
+    guarded.health.set("", NOT_SERVING)
+    comes_to_use(client, policy, other)
+
+
+def test_a_replica_that_refuses_every_check_still_gets_its_calls(rig, runtime):
+    guarded = replica(rig, wants_a_token=True)
+    client = rig.balanced(runtime, [guarded, replica(rig)], rig.policy())
+    eventually(lambda: client.call().code is OK and guarded.script.visits and guarded.seen["Check"] == 2)
+
+
+def test_it_asks_about_the_service_that_the_service_config_names(rig, runtime):
+    one, other, policy = replica(rig), replica(rig), rig.policy()
+    one.health.set("", NOT_SERVING)
+    one.health.set("shop.Orders", SERVING)
+    config = json.dumps({"healthCheckConfig": {"serviceName": "shop.Orders"}})
+    client = rig.balanced(runtime, [one, other], policy, options=[("grpc.service_config", config)])
+    comes_to_use(client, policy, one)
+    other.health.set("shop.Orders", SERVING)
+    comes_to_use(client, policy, one, other)
+
+
+def test_with_watch_health_off_nobody_is_asked(rig, runtime):
+    one, other = replica(rig), replica(rig)
+    one.health.set("", NOT_SERVING)
+    policy = rig.policy("client: {replicas: {watch_health: false}}")
+    comes_to_use(rig.balanced(runtime, [one, other], policy), policy, one, other)
+    assert not one.seen and not other.seen
