@@ -1,4 +1,4 @@
-"""Clients that spread calls over replicas. All watch health, retry alike and eject for the same times."""
+"""Clients that spread calls over replicas. All follow health, retry alike and eject for the same times."""
 
 import asyncio
 import json

@@ -1,5 +1,6 @@
 """When replicas are asked for their health, and what their answers mean."""
 
+import math
 from itertools import pairwise
 
 import pytest
@@ -7,11 +8,11 @@ import pytest
 from tests.support.replicas import Answer, ReportedHealth, Rounds
 
 
-def pauses(rate, start, end, replicas=5):
+def pauses(rate, start, end, replicas=5, one_leaves_at=math.inf):
     """Between the rounds of a channel that makes `rate` attempts a second, from `start` to `end`."""
     rounds, now, times = Rounds(0), 0, []
     while (now := now + rounds.next_look_in(replicas, now)) < end:
-        if rounds.claim(int(rate * now), replicas, now) and now >= start:
+        if rounds.claim(int(rate * now), replicas, replicas - (now > one_leaves_at), now) and now >= start:
             times.append(now)
     return [later - earlier for earlier, later in pairwise(times)]
 
@@ -25,6 +26,11 @@ def test_a_settled_channel_asks_as_often_as_its_traffic_earns(rate, replicas, pa
     assert found and found == pytest.approx([pause] * len(found), abs=0.11)
 
 
+def test_it_asks_sooner_for_a_while_after_a_replica_has_left():
+    assert max(pauses(25, 101, 129, one_leaves_at=100)) == pytest.approx(0.45)
+    assert min(pauses(25, 131, 160, one_leaves_at=100)) == pytest.approx(1.05)
+
+
 def test_a_new_channel_asks_often_and_an_idle_one_slows_down_and_stops():
     assert max(pauses(0, 0, 1.5)) == pytest.approx(0.15)
     assert set(map(round, pauses(0, 40, 60))) <= {3, 4} and pauses(0, 40, 60)
@@ -33,14 +39,14 @@ def test_a_new_channel_asks_often_and_an_idle_one_slows_down_and_stops():
 
 def test_an_idle_channel_asks_again_once_it_is_used():
     rounds = Rounds(0)
-    assert not rounds.claim(0, 5, 100) and rounds.next_look_in(5, 100) == 1
-    assert rounds.claim(1, 5, 101)
+    assert not rounds.claim(0, 5, 5, 100) and rounds.next_look_in(5, 100) == 1
+    assert rounds.claim(1, 5, 5, 101)
 
 
 def test_a_replica_that_leaves_with_its_count_does_not_stop_the_rounds():
     rounds = Rounds(0)
-    assert rounds.claim(1000, 2, 100) and not rounds.claim(500, 2, 100.2)
-    assert rounds.claim(510, 2, 100.4)
+    assert rounds.claim(1000, 2, 2, 100) and not rounds.claim(500, 2, 2, 100.2)
+    assert rounds.claim(510, 2, 2, 100.4)
 
 
 @pytest.mark.parametrize(

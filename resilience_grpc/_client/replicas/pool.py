@@ -130,7 +130,11 @@ class Pool:
 
     def _check_health(self) -> None:
         now, replicas = self._scheduler.now(), self.balancer.replicas
-        is_due = self._rounds.claim(sum(each.attempts for each in replicas), len(replicas), now)
+        attempts, reachable = (
+            sum(each.attempts for each in replicas),
+            sum(each.is_reachable for each in replicas),
+        )
+        is_due = self._rounds.claim(attempts, len(replicas), reachable, now)
         pause = (
             self._rounds.next_look_in(len(replicas), now) if self.balancer.settings.watch_health else _TICK
         )

@@ -13,7 +13,8 @@ from enum import Enum
 TIMEOUT = 1.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 3.0  # The second leaves time within the default `drain`.
 _MOST_A_SECOND = 40  # From one channel, to all its replicas.
-_ATTEMPTS_FOR_A_CHECK = 5
+_ATTEMPTS_FOR_A_CHECK, _ATTEMPTS_IN_A_ROLLOUT = 5, 2
+_ROLLOUT = 30.0  # After one replica has come or gone, the next is likely to follow within this time.
 _SHARE_OF_AGE = 0.1  # Programs often start together with their servers, whose health is still settling.
 _QUIET_AFTER, _IDLE_AFTER, _QUIET_LOOK = 10.0, 60.0, 1.0
 _QUICK, _SLOW_FACTOR = 0.1, 25
@@ -25,15 +26,19 @@ class Rounds:
 
     def __init__(self, now: float) -> None:
         self._made_at = self._used_at = self._round_at = now
-        self._attempts = self._attempts_since_round = 0
+        self._attempts = self._attempts_since_round = self._reachable = 0
+        self._changed_at = now
 
-    def claim(self, attempts: int, replicas: int, now: float) -> bool:
+    def claim(self, attempts: int, replicas: int, reachable: int, now: float) -> bool:
         """Whether a round is due. `attempts` is the sum of the replicas' counts, and falls as they leave."""
         if attempts > self._attempts:
             self._attempts_since_round += attempts - self._attempts
             self._used_at = now
         self._attempts = attempts
-        is_earned = self._attempts_since_round >= _ATTEMPTS_FOR_A_CHECK * replicas
+        if reachable != self._reachable:
+            self._reachable, self._changed_at = reachable, now
+        price = _ATTEMPTS_IN_A_ROLLOUT if now < self._changed_at + _ROLLOUT else _ATTEMPTS_FOR_A_CHECK
+        is_earned = self._attempts_since_round >= price * replicas
         pause = min(_LONGEST_PAUSE, _SHARE_OF_AGE * (now - self._made_at))
         if not is_earned and (now < self._round_at + pause or now > self._used_at + _IDLE_AFTER):
             return False
