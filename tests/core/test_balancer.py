@@ -172,6 +172,17 @@ def test_a_call_waits_for_the_first_connection_and_fails_at_once_if_all_are_down
     assert fleet.node.call(fleet.serve).code is StatusCode.UNAVAILABLE and fleet.clock.now() == began
 
 
+@pytest.mark.parametrize(("timeout", "wait"), [("200ms", 0.01), ("1m", 0.25)])
+def test_a_call_waits_for_a_first_word_on_health_only_as_long_as_it_can_afford(timeout, wait):
+    fleet = Fleet(2, f"timeout: {timeout}")
+    for line in fleet.lines.values():
+        line.state, line.plain = Connectivity.CONNECTING, Line()
+    fleet.balancer.review(began := fleet.clock.now())
+    times = []
+    call = fleet.node.call(lambda sent: (times.append(fleet.clock.now()), fleet.serve(sent)))
+    assert call.code is StatusCode.OK and times[0] - began == pytest.approx(wait, rel=0.3)
+
+
 def test_calls_that_wait_in_vain_for_a_connection_open_the_breaker():
     fleet = Fleet(1, "timeout: 1s, circuit_breaker: {consecutive_failures: 2}")
     fleet.lines["a"].state = Connectivity.CONNECTING

@@ -56,7 +56,7 @@ def test_a_replica_that_leaves_with_its_count_does_not_stop_the_rounds():
         ([Answer.SILENCE], True),
         ([Answer.NOT_SERVING, Answer.SILENCE], False),
         ([Answer.NOT_SERVING, Answer.SERVING], True),
-        ([Answer.NOT_SERVING, Answer.NO_SERVICE], True),
+        ([Answer.NOT_SERVING, Answer.UNWELCOME], True),
         ([Answer.REFUSAL], None),
         ([Answer.REFUSAL, Answer.NOT_SERVING], False),
         ([Answer.REFUSAL, Answer.REFUSAL], True),
@@ -75,7 +75,7 @@ def test_what_answers_mean(answers, is_serving):
         (Answer.SERVING, [0.01], 0),
         (Answer.SERVING, [0.01, 0.9], 0),
         (Answer.SERVING, [0.3, 0.3], 5),
-        (Answer.NO_SERVICE, [0.01], 300),
+        (Answer.UNWELCOME, [0.01], 300),
         (Answer.REFUSAL, [0.01, 0.01], 300),
     ],
 )
@@ -93,6 +93,6 @@ def test_one_check_is_out_at_a_time_unless_its_end_is_lost():
 
 def test_a_new_connection_is_asked_at_once():
     health = ReportedHealth()
-    health.hear(Answer.NO_SERVICE, 0, 0)
+    health.hear(Answer.UNWELCOME, 0, 0)
     health.forget()
     assert health.is_serving is None and health.claim_check(1)

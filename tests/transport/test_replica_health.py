@@ -18,8 +18,8 @@ TOKEN = ("token", "yes")
 class Door(grpc.ServerInterceptor):
     """Counts the health service's calls, and can refuse those without a token."""
 
-    def __init__(self, wants_a_token):
-        self.wants_a_token, self.seen = wants_a_token, Counter()
+    def __init__(self, wants_a_token, code):
+        self.wants_a_token, self.code, self.seen = wants_a_token, code, Counter()
 
     def intercept_service(self, continuation, details):
         if "Health" not in details.method:
@@ -27,9 +27,7 @@ class Door(grpc.ServerInterceptor):
         self.seen[details.method.rpartition("/")[2]] += 1
         if not self.wants_a_token or TOKEN in details.invocation_metadata:
             return continuation(details)
-        return grpc.unary_unary_rpc_method_handler(
-            lambda _, context: context.abort(grpc.StatusCode.UNAUTHENTICATED, "")
-        )
+        return grpc.unary_unary_rpc_method_handler(lambda _, context: context.abort(self.code, ""))
 
 
 class AddingAToken(grpc.UnaryUnaryClientInterceptor):
@@ -56,8 +54,8 @@ def adding_a_token(runtime):
     return AddingAToken() if runtime == "sync" else AddingATokenAsync()
 
 
-def replica(rig, wants_a_token=False):
-    script, servicer, door = Script(), health.HealthServicer(), Door(wants_a_token)
+def replica(rig, wants_a_token=False, code=grpc.StatusCode.UNAUTHENTICATED):
+    script, servicer, door = Script(), health.HealthServicer(), Door(wants_a_token, code)
     setup = partial(health_pb2_grpc.add_HealthServicer_to_server, servicer)
     server = rig.server("sync", script, setup=setup, outer=[door])
     server.script, server.health, server.seen = script, servicer, door.seen
@@ -100,6 +98,22 @@ def test_a_replica_that_refuses_every_check_still_gets_its_calls(rig, runtime):
     eventually(lambda: client.call().code is OK and guarded.script.visits and guarded.seen["Check"] == 2)
 
 
+def test_a_replica_that_is_full_is_left_alone(rig, runtime):
+    full, other = replica(rig, True, grpc.StatusCode.RESOURCE_EXHAUSTED), replica(rig)
+    client = rig.balanced(runtime, [full, other], rig.policy())
+    eventually(lambda: client.call().code is OK and full.script.visits and other.seen["Check"] >= 4)
+    assert full.seen["Check"] == 1
+
+
+def test_health_is_no_longer_heeded_once_the_policies_are_closed(rig, runtime):
+    one, other, policy = replica(rig), replica(rig), rig.policy()
+    one.health.set("", NOT_SERVING)
+    comes_to_use(client := rig.balanced(runtime, [one, other], policy), policy, other)
+    policy.close()
+    visits = len(one.script.visits)
+    eventually(lambda: client.call().code is OK and len(one.script.visits) > visits)
+
+
 def test_it_asks_about_the_service_that_the_service_config_names(rig, runtime):
     one, other, policy = replica(rig), replica(rig), rig.policy()
     one.health.set("", NOT_SERVING)
@@ -109,6 +123,16 @@ def test_it_asks_about_the_service_that_the_service_config_names(rig, runtime):
     comes_to_use(client, policy, one)
     other.health.set("shop.Orders", SERVING)
     comes_to_use(client, policy, one, other)
+
+
+def test_a_lone_replica_is_not_asked_until_it_has_company(rig, runtime):
+    one, other = replica(rig), replica(rig)
+    one.health.set("", NOT_SERVING)
+    addresses, policy = [one.address], rig.policy("client: {replicas: {resolve_every: 20ms}}")
+    comes_to_use(client := rig.balanced(runtime, lambda: addresses, policy), policy, one)
+    assert not one.seen
+    addresses.append(other.address)
+    comes_to_use(client, policy, other)
 
 
 def test_with_watch_health_off_nobody_is_asked(rig, runtime):

@@ -15,7 +15,7 @@ from resilience_grpc import Resilience
 from ...harness.bench import Bench, Options
 from ...harness.cells import Cell, part
 from ...harness.open_loop import Phase, Results, offer
-from ...harness.processes import METHOD, listen, server_process
+from ...harness.processes import METHOD, bind, listen, server_process
 from ...harness.report import milliseconds
 from ...harness.runner import run_here
 from ...harness.targets import at_most
@@ -37,6 +37,7 @@ def _serve(parent: Connection) -> None:
     server = grpc.server(ThreadPoolExecutor(_WORKERS), interceptors=[server_interceptor()])
     health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), server)
     listen(server, grpc.unary_unary_rpc_method_handler(work), parent)
+    parent.send(bind(server))  # A channel with one address would not ask for its health.
     server.start()
     server.wait_for_termination()
 
@@ -45,7 +46,7 @@ def _measure(runtime: str, clients: Clients, is_ours: bool) -> Results:
     async def load(bench: Bench) -> Results:
         def connect() -> Any:
             if is_ours:
-                return bench.runtime.balanced_channel(Resilience.from_yaml("version: 1"), [address])
+                return bench.runtime.balanced_channel(Resilience.from_yaml("version: 1"), [address, second])
             return bench.runtime.channel(address)
 
         busy = itertools.cycle([connect().unary_unary(METHOD) for _ in range(clients.busy)])
@@ -54,7 +55,8 @@ def _measure(runtime: str, clients: Clients, is_ours: bool) -> Results:
         phases = [Phase(clients.load_after, 0)] * bool(clients.load_after) + [Phase(_SECONDS, _RATE)]
         return (await offer(lambda _: bench.runtime.start(next(busy), b"", _TIMEOUT), phases))[-1]
 
-    with server_process(_serve) as (address, _):
+    with server_process(_serve) as (address, pipe):
+        second = pipe.recv()
         return run_here(load, Options(), runtime)
 
 

@@ -104,8 +104,9 @@ class GrpcConnection:
     def ignoring_health(self) -> PlainConnection:
         return self._plain
 
-    def heed_health(self, heeds: bool) -> None:
-        self._health = ReportedHealth() if heeds else None
+    def heed_health(self, heeds: bool, is_in_use: bool = False) -> None:
+        """One that is in use stays so until it has been asked."""
+        self._health = ReportedHealth(True if is_in_use else None) if heeds else None
 
     def check_health(self) -> None:
         if (health := self._health) is not None and self._plain.connectivity() is Connectivity.SERVING:

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.replica import Connectivity, Replica
 from ..._mechanisms.replicas.reported_health import Rounds
 from ..._mechanisms.replicas.subset import Subset
+from ..._policy.schema import Replicas
 from ..._runtime.threads import Threads
 from .addresses import Address, Addresses
 from .connection import Dialler, GrpcConnection
@@ -57,7 +58,7 @@ class Pool:
         self.method_configs = MethodConfigs(dialler.service_config)
         if self.method_configs.has_retries:
             registry.observer.warn(_RETRIES_IN_CONFIG, target)
-        self._dialler, self._registry = dialler, registry
+        self._dialler, self._registry, self._threads = dialler, registry, threads
         self._target, self._scheduler = target, scheduler
         self._lock = threading.RLock()
         self._pid: int | None = None
@@ -107,6 +108,7 @@ class Pool:
         self.balancer = Balancer(
             self._registry.policy.replicas_for(self._target), self._target, self._registry.random
         )
+        self._heeds_health = False
         self._subset = Subset(self._registry.random())
         self._resolver.reset()
         self._down: set[str] = set()
@@ -130,17 +132,24 @@ class Pool:
 
     def _check_health(self) -> None:
         now, replicas = self._scheduler.now(), self.balancer.replicas
-        attempts, reachable = (
-            sum(each.attempts for each in replicas),
-            sum(each.is_reachable for each in replicas),
-        )
-        is_due = self._rounds.claim(attempts, len(replicas), reachable, now)
-        pause = (
-            self._rounds.next_look_in(len(replicas), now) if self.balancer.settings.watch_health else _TICK
-        )
+        attempts = sum(each.attempts for each in replicas)
+        is_due = self._rounds.claim(attempts, len(replicas), sum(each.is_reachable for each in replicas), now)
+        may_ask = self._heeds_health or self.balancer.is_resolving
+        pause = self._rounds.next_look_in(len(replicas), now) if may_ask else _TICK
         self._scheduler.call_later(pause, partial(_do, Pool._check_health, weakref.ref(self)))
+        with self._lock:
+            self._decide_whether_to_heed_health(self.balancer.replicas, self.balancer.settings)
         for replica in replicas if is_due else ():
             replica.connection.check_health()  # type: ignore[attr-defined]
+
+    def _decide_whether_to_heed_health(self, replicas: Sequence[Replica], settings: Replicas) -> None:
+        """A lone replica gets the calls whatever it says, so it is spared the question."""
+        is_wanted = settings.watch_health and len(replicas) > 1
+        heeds = is_wanted and not (self._threads.is_closed or self._is_closed)
+        if heeds != self._heeds_health:
+            self._heeds_health = heeds
+            for replica in replicas:
+                replica.connection.heed_health(heeds, replica.is_reachable)  # type: ignore[attr-defined]
 
     def _resolved(self) -> None:
         with self._lock:
@@ -153,27 +162,24 @@ class Pool:
         balancer, settings = self.balancer, self._registry.policy.replicas_for(self._target)
         if (addresses := self._resolver.addresses) is None:
             return
-        heeds_health = settings.watch_health
         old = {each.address: each for each in balancer.replicas}
         replicas = [
-            old.pop(target) if target in old else Replica(target, self._dial(addresses[target], heeds_health))
+            old.pop(target) if target in old else Replica(target, self._dial(addresses[target]))
             for target in self._subset.choose(addresses, self._down, settings.max_connections)
         ]
-        heeded_health = balancer.settings.watch_health
+        self._decide_whether_to_heed_health(replicas, settings)
         balancer.update(replicas, settings, self._scheduler.now())
         for replica in old.values():
             self._retire(_Retired(replica.connection, replica, None))
-        for replica in replicas if heeded_health != heeds_health else ():
-            replica.connection.heed_health(heeds_health)  # type: ignore[attr-defined]
 
-    def _dial(self, address: Address, heeds_health: bool) -> GrpcConnection:
-        connection = GrpcConnection(self._dialler, address, self._scheduler, heeds_health)
+    def _dial(self, address: Address) -> GrpcConnection:
+        connection = GrpcConnection(self._dialler, address, self._scheduler, self._heeds_health)
         self._open.add(connection)
         return connection
 
     def _replace_connection(self, replica: Replica) -> None:
         old: Any = replica.connection
-        replica.connection = replica.in_use = self._dial(old.address, self.balancer.settings.watch_health)
+        replica.connection = replica.in_use = self._dial(old.address)
         self.balancer.review(self._scheduler.now())
         self._retire(_Retired(old, replica, replica.calls | replica.streams))
 

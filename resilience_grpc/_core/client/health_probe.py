@@ -97,8 +97,8 @@ def answer_in(code: StatusCode, response: bytes, service: str) -> Answer:
         return Answer.SERVING if is_serving(response) else Answer.NOT_SERVING
     if code is StatusCode.NOT_FOUND and service:  # As grpcio reads a service that is not registered yet.
         return Answer.NOT_SERVING
-    if code in (StatusCode.UNIMPLEMENTED, StatusCode.NOT_FOUND):
-        return Answer.NO_SERVICE
+    if code in (StatusCode.UNIMPLEMENTED, StatusCode.NOT_FOUND, StatusCode.RESOURCE_EXHAUSTED):
+        return Answer.UNWELCOME
     return Answer.SILENCE if code in _UNREACHABLE | _SAYS_NOTHING else Answer.REFUSAL
 
 

@@ -19,6 +19,7 @@ from .journal import Journal
 from .lease import Lease
 
 _FIRST_WAIT, _LONGEST_WAIT = POLL / 5, 0.05
+_SHARE_FOR_HEALTH = 0.05  # Of the time that a call has left. A plain channel would not wait at all.
 
 
 class Routing:
@@ -36,6 +37,8 @@ class Routing:
         """Nobody decides this ticket. Its holder asks again when its patience is over."""
         if self._balancer is None:
             return None
+        if self.waiting_since is not None and now - self.waiting_since > _SHARE_FOR_HEALTH * (deadline - now):
+            self._balancer.stop_waiting_for_health(now)
         state = self._balancer.connectivity(now)
         if state is Connectivity.SERVING or (state is Connectivity.DOWN and not self._waits_for_ready):
             self.waiting_since = None

@@ -95,6 +95,12 @@ class Balancer:
             return _SERVING
         return _CONNECTING if self.is_resolving or self._is_connecting else Connectivity.DOWN
 
+    def stop_waiting_for_health(self, now: float) -> None:
+        """Any replica that is connected is used, until one has said that it is healthy."""
+        if self._last_healthy_at > -math.inf:
+            self._last_healthy_at = -math.inf
+            self.review(now)
+
     def pick_if_calm(self, now: float) -> Replica | None:
         """For a unary call's first attempt. None if there is more to it than comparing loads."""
         if now >= self._review_at:

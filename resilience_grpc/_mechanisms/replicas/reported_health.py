@@ -55,14 +55,14 @@ class Answer(Enum):
     NOT_SERVING = "not serving"
     SILENCE = "silence"  # The server is busy, or the connection was lost.
     REFUSAL = "refusal"  # As for want of a token.
-    NO_SERVICE = "no service"
+    UNWELCOME = "unwelcome"  # It has no health service, or is so full that a check may displace a call.
 
 
 class ReportedHealth:
     """Of one replica. A server that will not say counts as serving."""
 
-    def __init__(self) -> None:
-        self.is_serving: bool | None = None  # None until this connection's first check is over.
+    def __init__(self, is_serving: bool | None = None) -> None:
+        self.is_serving = is_serving  # None until this connection's first check is over.
         self.needs_interceptors = False  # The user's, which may add a token.
         self._not_before, self._last_duration = -math.inf, math.inf
 
@@ -83,7 +83,7 @@ class ReportedHealth:
         self._not_before = now + _SLOW_FACTOR * max(0.0, duration - _QUICK)
         if answer is Answer.REFUSAL and not self.needs_interceptors:
             self.needs_interceptors = True
-        elif answer in (Answer.REFUSAL, Answer.NO_SERVICE):
+        elif answer in (Answer.REFUSAL, Answer.UNWELCOME):
             self.is_serving, self._not_before = True, now + _REST
         elif answer is not Answer.SILENCE or self.is_serving is None:
             self.is_serving = answer is not Answer.NOT_SERVING
