@@ -103,6 +103,8 @@ def test_a_watch_resumes_after_a_reset(rig, connect):
         target = next(requests).add_target
         tokens.append(target.resume_token)
         version, ids = len(tokens), [target.target_id]
+        if version == 2:  # Before it replies, because the client may then leave at once.
+            context.add_callback(ended.set)
         yield types.ListenResponse(target_change={"target_change_type": "ADD", "target_ids": ids})
         yield types.ListenResponse(
             document_change={"document": book("emma", version, version), "target_ids": ids}
@@ -114,7 +116,6 @@ def test_a_watch_resumes_after_a_reset(rig, connect):
         if version == 1:
             reset.wait(PATIENCE)
             context.abort(StatusCode.UNAVAILABLE, "routine reset")
-        context.add_callback(ended.set)
         ended.wait(PATIENCE)
 
     emma = connect(Listen=("stream_stream", types.ListenRequest, listen)).document("books/emma")

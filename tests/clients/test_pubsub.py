@@ -108,13 +108,14 @@ def test_a_subscriber_outlives_routine_resets(rig, fake, way):
     def pull(requests, context):
         assert next(requests).subscription == SUBSCRIPTION
         number = next(numbers)
+        if number >= RESETS:  # Before it replies, because the client may then leave at once.
+            context.add_callback(ended.set)
         yield types.StreamingPullResponse(
             received_messages=[{"ack_id": str(number), "message": {"data": b"x"}}]
         )
         if number < RESETS:
             resets[number].wait(PATIENCE)
             context.abort(StatusCode.UNAVAILABLE, "routine reset")
-        context.add_callback(ended.set)
         ended.wait(PATIENCE)
 
     pulling = subscribe(fake, way, pull, lambda message: message.ack(), acknowledged)
