@@ -124,3 +124,22 @@ def test_a_channels_state_can_be_read(rig, runtime):
     assert states == [
         each.value[0] for each in (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.READY)
     ]
+
+
+def test_an_aio_method_can_skip_its_channels_interceptors(rig):
+    seen = []
+
+    class Noting(grpc.aio.UnaryUnaryClientInterceptor):
+        async def intercept_unary_unary(self, continuation, details, request):
+            seen.append(request)
+            return await continuation(details, request)
+
+    channel = rig.client("aio", rig.server("sync", Script()), inner=[Noting()]).channel
+
+    async def call_both():
+        await compat.without_interceptors(channel.unary_unary(METHOD))(b"skips")
+        await channel.unary_unary(METHOD)(b"passes")
+
+    LOOP.run(call_both())
+    assert seen == [b"passes"]
+    assert compat.without_interceptors(unknown := object()) is unknown

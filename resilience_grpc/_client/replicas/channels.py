@@ -130,10 +130,16 @@ def open_channel(
     interceptors: Sequence[Any],
     attachment: Attachment,
 ) -> grpc.Channel:
-    def dial(target: str, options: ChannelOptions) -> tuple[grpc.Channel, Any]:
-        channel = _dial(grpc, target, credentials, options)
-        protect_lock_of_channel(channel)
-        return grpc.intercept_channel(channel, *interceptors), channel.unary_unary(CHECK)
+    def dial_bare(target: str, options: ChannelOptions) -> Any:
+        protect_lock_of_channel(channel := _dial(grpc, target, credentials, options))
+        return channel
+
+    def dial(target: str, options: ChannelOptions) -> grpc.Channel:
+        return grpc.intercept_channel(dial_bare(target, options), *interceptors)
+
+    def dial_replica(target: str, options: ChannelOptions) -> tuple[grpc.Channel, Any]:
+        bare = dial_bare(target, options)
+        return grpc.intercept_channel(bare, *interceptors), bare.unary_unary(CHECK)
 
     def ask(check: Any, request: bytes, on_health: OnHealth) -> None:
         def block() -> None:
@@ -145,11 +151,11 @@ def open_channel(
         threads.run_on_worker(block)
 
     threads = attachment.threads  # The connections must not hold the attachment, which holds the pool.
-    dialler = Dialler(dial, lambda channel: channel.close(), ask, options, authority)
+    dialler = Dialler(dial_replica, lambda channel: channel.close(), ask, options, authority)
     if is_for_grpcio(addresses):
-        return SyncChannel(dial(str(addresses).strip(), _with_authority(options, authority))[0], attachment)
+        return SyncChannel(dial(str(addresses).strip(), _with_authority(options, authority)), attachment)
     pool = Pool(addresses, dialler, attachment.registry, threads, attachment.target, threads.timers)
-    return BalancedChannel(dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE)))[0], attachment, pool)
+    return BalancedChannel(dial(_TEMPLATE, dialler.options_for(Address(_TEMPLATE))), attachment, pool)
 
 
 def open_aio_channel(

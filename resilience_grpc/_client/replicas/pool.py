@@ -12,7 +12,7 @@ from ..._core.plans.registry import Registry
 from ..._core.scheduler import Scheduler
 from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.replica import Connectivity, Replica
-from ..._mechanisms.replicas.reported_health import Rounds
+from ..._mechanisms.replicas.reported_health import Rounds, is_worth_asking
 from ..._mechanisms.replicas.subset import Subset
 from ..._policy.schema import Replicas
 from ..._runtime.threads import Threads
@@ -138,14 +138,12 @@ class Pool:
         pause = self._rounds.next_look_in(len(replicas), now) if may_ask else _TICK
         self._scheduler.call_later(pause, partial(_do, Pool._check_health, weakref.ref(self)))
         with self._lock:
-            self._decide_whether_to_heed_health(self.balancer.replicas, self.balancer.settings)
+            self._update_heeding(self.balancer.replicas, self.balancer.settings)
         for replica in replicas if is_due else ():
             replica.connection.check_health()  # type: ignore[attr-defined]
 
-    def _decide_whether_to_heed_health(self, replicas: Sequence[Replica], settings: Replicas) -> None:
-        """A lone replica gets the calls whatever it says, so it is spared the question."""
-        is_wanted = settings.watch_health and len(replicas) > 1
-        heeds = is_wanted and not (self._threads.is_closed or self._is_closed)
+    def _update_heeding(self, replicas: Sequence[Replica], settings: Replicas) -> None:
+        heeds = is_worth_asking(settings, len(replicas)) and not (self._threads.is_closed or self._is_closed)
         if heeds != self._heeds_health:
             self._heeds_health = heeds
             for replica in replicas:
@@ -167,7 +165,7 @@ class Pool:
             old.pop(target) if target in old else Replica(target, self._dial(addresses[target]))
             for target in self._subset.choose(addresses, self._down, settings.max_connections)
         ]
-        self._decide_whether_to_heed_health(replicas, settings)
+        self._update_heeding(replicas, settings)
         balancer.update(replicas, settings, self._scheduler.now())
         for replica in old.values():
             self._retire(_Retired(replica.connection, replica, None))

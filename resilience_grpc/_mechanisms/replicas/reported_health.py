@@ -10,6 +10,8 @@ Every check costs the server a call, so a channel asks about as often as it has 
 import math
 from enum import Enum
 
+from ..._policy.schema import Replicas
+
 TIMEOUT = 1.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 3.0  # The second leaves time within the default `drain`.
 _MOST_A_SECOND = 40  # From one channel, to all its replicas.
@@ -19,6 +21,11 @@ _SHARE_OF_AGE = 0.1  # Programs often start together with their servers, whose h
 _QUIET_AFTER, _IDLE_AFTER, _QUIET_LOOK = 10.0, 60.0, 1.0
 _QUICK, _SLOW_FACTOR = 0.1, 25
 _REST = 300.0
+
+
+def is_worth_asking(settings: Replicas, replicas: int) -> bool:
+    """A lone replica gets the calls whatever it says, so it is spared the question."""
+    return settings.watch_health and replicas > 1
 
 
 class Rounds:
