@@ -9,7 +9,7 @@ from .._policy.levels import RIVALS, Level, place_in
 from .._policy.loader import Policy
 from .._policy.problems import Place
 from .._policy.values import is_off
-from .keys import Group, keys_of, value_of
+from .keys import keys_of
 
 OFF = "off"
 
@@ -64,10 +64,10 @@ def target_values(policy: Policy, name: str) -> Iterator[Value]:
 
 def _flatten(settings: BaseModel, leaving_out: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
     for key in keys_of(type(settings)):
-        value = value_of(settings, key.name)
+        value = getattr(settings, key.attribute)
         if key.name in leaving_out:
             continue
-        if not isinstance(key, Group):
+        if not key.nesting:
             yield key.name, key.show(value)
         elif value is None:
             yield key.name, OFF

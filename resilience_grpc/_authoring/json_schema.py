@@ -4,14 +4,20 @@ It accepts whatever the loader accepts, so an editor never marks a good file. Wh
 as a rule between two keys or the range of a quoted number, is left to `check`.
 """
 
+from collections.abc import Iterable
+
+from grpc import StatusCode
 from pydantic import BaseModel
 
+from .._policy import values
 from .._policy.http_routes import ROUTE_PATTERN
+from .._policy.kinds import UNSET, Schema, any_case, any_word, either, matching, one_word, reference_to, whole
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, WILDCARD
-from .._policy.schema import PolicyFile
-from .keys import REQUIRED, UNSET, Group, Setting, keys_of
-from .kinds import DEFINITIONS, OFF, ON, Schema, any_case, either, reference_to, whole
+from .._policy.schema import REQUIRED, PolicyFile
+from .._policy.validation import Nesting
+from .keys import Key, keys_of
 
+_ERRORS = [code for code in StatusCode if code is not StatusCode.OK]
 _NAMES = {
     "services": f"(?:{SERVICE_NAME.pattern}|{WILDCARD.pattern})",
     "methods": METHOD_NAME.pattern,
@@ -23,7 +29,19 @@ _MERGE_KEY = {"^<<$": {"type": ["object", "array"]}}
 
 
 def policy_schema() -> Schema:
-    definitions = dict(DEFINITIONS)
+    definitions = {
+        "off": one_word(["off", False], values.OFF_WORDS),
+        "on": one_word([True], values.ON_WORDS),
+        "duration": _amounts(values.SECONDS_IN) | {"examples": ["250ms", "1.5s", "1m30s"]},
+        "size": _amounts(values.BYTES_IN) | {"examples": ["256KiB", "4MB"]},
+        "code": either(
+            {"enum": [code.name for code in _ERRORS]},
+            {"type": "integer", "minimum": 1, "maximum": len(_ERRORS)},
+            matching(
+                "|".join(_code_spelling(word) for word, code in values.CODES.items() if code in _ERRORS)
+            ),
+        ),
+    }
     root = _section(PolicyFile, "#", definitions)
     root["patternProperties"][r"^\s*[xX]-"] = {"description": "Ignored: a place for anchors."}
     names_no_version = {"propertyNames": {"not": {"pattern": whole(f"{any_case('version')}|<<")}}}
@@ -37,6 +55,14 @@ def policy_schema() -> Schema:
     }
 
 
+def _amounts(units: Iterable[str]) -> Schema:
+    return matching(rf"(?:{values.NUMBER}\s*(?:{any_word(units)})\s*)+")
+
+
+def _code_spelling(word: str) -> str:
+    return r"[\s_-]?".join(map(any_case, word)) if word.isalpha() else word
+
+
 def _section(model: type[BaseModel], pointer: str, definitions: dict[str, Schema]) -> Schema:
     keys = keys_of(model)
     other_spellings = {
@@ -45,29 +71,29 @@ def _section(model: type[BaseModel], pointer: str, definitions: dict[str, Schema
     }
     return {
         "properties": {
-            key.name: _group(key, definitions) if isinstance(key, Group) else _setting(key) for key in keys
+            key.name: _group(key, key.nesting, definitions) if key.nesting else _setting(key) for key in keys
         },
         "patternProperties": other_spellings | _MERGE_KEY,
         "additionalProperties": False,
     }
 
 
-def _setting(setting: Setting) -> Schema:
+def _setting(setting: Key) -> Schema:
     default = {REQUIRED: " Required.", UNSET: ""}.get(setting.default, f" Default: {setting.default}.")
     # Draft 7 ignores whatever stands beside a $ref.
     schema = {"allOf": [setting.kind.schema]} if "$ref" in setting.kind.schema else setting.kind.schema
     return {"description": setting.description + default, **schema}
 
 
-def _group(group: Group, definitions: dict[str, Schema]) -> Schema:
-    model, by_name, is_mechanism = group.nesting
+def _group(group: Key, nesting: Nesting, definitions: dict[str, Schema]) -> Schema:
+    model, by_name, is_mechanism = nesting
     section = reference_to(model.__name__)
     if model.__name__ not in definitions:
         definitions[model.__name__] = _section(model, section["$ref"], definitions)
     # The keys stay outside any anyOf, so that a misspelt one is reported as itself.
     schema: Schema
     if is_mechanism:
-        schema = {"allOf": [section, either({"type": "object"}, OFF, ON)]}
+        schema = {"allOf": [section, either({"type": "object"}, values.OFF, values.ON)]}
     else:
         schema = {"type": ["object", "null"], "allOf": [section]}
     if by_name:

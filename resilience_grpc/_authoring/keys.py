@@ -1,75 +1,60 @@
 """The keys of a section, read from the classes that the loader validates with."""
 
+import ast
 import functools
-import typing
-from collections.abc import Callable, Iterable
+import inspect
+import itertools
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, PlainValidator
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from .._policy import schema
+from .._policy.kinds import Kind
+from .._policy.schema import REQUIRED
 from .._policy.validation import Nesting, fields_of
-from .descriptions import describe
-from .kinds import Kind, kind_of, list_of
-
-REQUIRED = "required"
-UNSET = "unset"
 
 
-class Setting(NamedTuple):
-    name: str
-    description: str
-    kind: Kind
-    default: str  # As it would be written, or REQUIRED or UNSET.
+class Key(NamedTuple):
+    name: str  # As a file writes it.
+    nesting: Nesting | None  # Of a key that holds further keys. The others have a kind and a default.
+    model: type[BaseModel]
+    attribute: str
+    field: FieldInfo
+
+    @property
+    def description(self) -> str:
+        own = (_docstrings().get((owner.__name__, self.attribute)) for owner in self.model.__mro__)
+        if text := next(filter(None, own), self.field.description):
+            return text
+        raise LookupError(f"{self.model.__name__}.{self.attribute} needs a description")
+
+    @property
+    def kind(self) -> Kind[Any]:
+        return next(each for each in self.field.metadata if isinstance(each, Kind))
+
+    @property
+    def default(self) -> str:
+        """As it would be written, or REQUIRED or UNSET."""
+        return REQUIRED if REQUIRED in self.field.metadata else self.show(self.field.default)
 
     def show(self, value: Any) -> str:
-        return UNSET if value is None and self.default == UNSET else self.kind.show(value)
-
-
-class Group(NamedTuple):
-    name: str
-    description: str
-    nesting: Nesting
+        return self.kind.absent if value is None else self.kind.show(value)
 
 
 @functools.cache
-def keys_of(model: type[BaseModel]) -> tuple[Setting | Group, ...]:
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
-    return tuple(
-        Group(name, describe(model, name), nesting)
-        if nesting
-        else _setting(name, describe(model, name), fields[name])
-        for name, nesting in fields_of(model).items()
-    )
+def keys_of(model: type[BaseModel]) -> list[Key]:
+    pairs = zip(fields_of(model).items(), model.model_fields.items(), strict=True)
+    return [Key(name, nesting, model, attribute, field) for (name, nesting), (attribute, field) in pairs]
 
 
-def value_of(section: BaseModel, key: str) -> Any:
-    fields = type(section).model_fields
-    return getattr(section, next((name for name, field in fields.items() if field.alias == key), key))
-
-
-def _setting(name: str, description: str, field: FieldInfo) -> Setting:
-    if typing.get_origin(field.annotation) is frozenset:
-        [item] = typing.get_args(field.annotation)
-        kind = list_of(kind_of(_parser(item.__metadata__)))
-        return Setting(name, description, kind, kind.show(field.default))
-    parse = _parser(field.metadata)
-    kind = kind_of(parse)
-    # A default that could not be written in a file only stands for the key's absence.
-    if field.default is None:
-        default = "off" if _reads_as(parse, "off", None) else UNSET
-    else:
-        default = kind.show(field.default)
-        default = default if _reads_as(parse, default, field.default) else REQUIRED
-    return Setting(name, description, kind, default)
-
-
-def _parser(metadata: Iterable[Any]) -> Any:
-    return next(each.func for each in metadata if isinstance(each, PlainValidator))
-
-
-def _reads_as(parse: Callable[[object], Any], text: str, value: Any) -> bool:
-    try:
-        return bool(parse(text) == value)
-    except ValueError:
-        return False
+@functools.cache
+def _docstrings() -> dict[tuple[str, str], str]:
+    """By class and attribute. pydantic can read them too, but would do so in every program's start-up."""
+    module, found = ast.parse(inspect.getsource(schema)), {}
+    for section in (each for each in module.body if isinstance(each, ast.ClassDef)):
+        for pair in itertools.pairwise(section.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(attribute)), ast.Expr(ast.Constant(str(text))):
+                    found[section.name, attribute] = " ".join(text.split())
+    return found

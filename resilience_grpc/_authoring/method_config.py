@@ -7,8 +7,8 @@ from grpc import StatusCode
 from .._policy import values
 from .._policy.problems import quote
 from .._policy.schema import Backoff
+from .._policy.values import show_duration
 from .config_reader import Fields
-from .kinds import show_duration
 
 Settings = dict[str, Any]
 

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import BaseModel
 
-from .._policy.schema import Client, ClientSettings, PolicyFile, Server, ServerSettings, Target
-from .keys import REQUIRED, UNSET, Group, Setting, keys_of
+from .._policy.kinds import UNSET
+from .._policy.schema import REQUIRED, Client, ClientSettings, PolicyFile, Server, ServerSettings, Target
+from .._policy.validation import Nesting
+from .keys import Key, keys_of
 
 REGENERATE = "resilience-grpc schema --markdown > docs/policy-reference.md"
 
 _INTRODUCTION = f"""\
 # Policy reference
 
-<!-- Generated from resilience_grpc/_authoring/descriptions.py by: {REGENERATE} -->
+<!-- Generated from resilience_grpc/_policy/schema.py by: {REGENERATE} -->
 
 This page lists every key of a policy file. [Policy file](policy.md) explains how levels, targets and overlays
 combine, and how values are written. A mechanism such as `retry` is off until you name it, unless its
@@ -39,7 +41,7 @@ def policy_reference() -> str:
     blocks, described = [_INTRODUCTION.rstrip()], set[tuple[str, str]]()
     for title, where, model in _PARTS:
         keys = keys_of(model)
-        groups = [key for key in keys if isinstance(key, Group) and not _holds_levels(key)]
+        groups = [key for key in keys if key.nesting and not _holds_levels(key.nesting)]
         groups = [] if model is Target else groups  # Its `replicas` are the client's.
         blocks += [f"## {title}", where, *_table([("", key) for key in keys if key not in groups], described)]
         for group in groups:
@@ -48,24 +50,23 @@ def policy_reference() -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _holds_levels(group: Group) -> bool:
-    return group.nesting.by_name or group.nesting.model in _HAVE_A_PART
+def _holds_levels(nesting: Nesting) -> bool:
+    return nesting.by_name or nesting.model in _HAVE_A_PART
 
 
-def _keys_within(group: Group, prefix: str) -> Iterator[tuple[str, Setting | Group]]:
+def _keys_within(group: Key, prefix: str) -> Iterator[tuple[str, Key]]:
     prefix += f"{group.name}."
-    for key in keys_of(group.nesting.model):
+    for key in keys_of(group.nesting.model) if group.nesting else ():
         yield prefix, key
-        if isinstance(key, Group):
-            yield from _keys_within(key, prefix)
+        yield from _keys_within(key, prefix)
 
 
-def _table(keys: Iterable[tuple[str, Setting | Group]], described: set[tuple[str, str]]) -> Iterator[str]:
+def _table(keys: Iterable[tuple[str, Key]], described: set[tuple[str, str]]) -> Iterator[str]:
     """A key that means what it does in an earlier table is only named."""
     rows, repeats = [], []
     for prefix, key in keys:
         value, default = "section", ""
-        if isinstance(key, Setting):
+        if not key.nesting:
             value = key.kind.label
             default = key.default if key.default in (REQUIRED, UNSET) else f"`{key.default}`"
         if (key.name, key.description) in described:

@@ -19,7 +19,6 @@ from .._policy.schema import RetryBudget
 from .._policy.yaml_reader import MAX_BYTES
 from .config_choices import find_config
 from .config_reader import Fields, Remarks, as_name, read_json
-from .kinds import show_ratio
 from .method_config import METHOD_KEYS, Settings, settings_of
 from .protos import Services
 from .reads import has_no_side_effects
@@ -218,7 +217,7 @@ def _budget(config: Fields, throttling: Fields | None) -> Settings | _Off:
     )
     # gRPC stops retrying when half of the tokens are gone, so that half is the reserve.
     reserve = (tokens or 0) / 2 / RetryBudget.model_fields["window"].default
-    return {"ratio": show_ratio(ratio or 0), "min_per_second": round(reserve, 6)}
+    return {"ratio": values.show_ratio(ratio or 0), "min_per_second": round(reserve, 6)}
 
 
 def _comments(remarks: Remarks, subjects: dict[str, str]) -> Iterator[str]:

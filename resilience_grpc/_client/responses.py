@@ -5,7 +5,8 @@ from typing import Any
 from google.protobuf import descriptor_pool, message_factory
 
 from .._policy.protobufs import protobuf_in
-from .._policy.stubs import fill_stub, plain_data
+from .._policy.stubs import fill_stub
+from .._policy.yaml_reader import plain_data
 
 # Standard interceptors are not shown the deserialiser.
 UNSEEN = object()

@@ -1,7 +1,6 @@
 """A fallback's `response`, from the text of a policy to a message or to plain data."""
 
 import base64
-import json
 from typing import Any
 
 from google.protobuf import (
@@ -17,7 +16,7 @@ from google.protobuf import (
 from google.protobuf.message import Message
 
 from . import values
-from .yaml_reader import Plain
+from .yaml_reader import Plain, plain_data
 
 _ANY, _EMPTY, _STRUCT = "google.protobuf.Any", "google.protobuf.Empty", "google.protobuf.Struct"
 _SCHEMALESS = frozenset(f"google.protobuf.{name}" for name in ("ListValue", "Struct", "Value"))
@@ -71,20 +70,6 @@ def fill_stub(message: Message, written: dict[str, Any]) -> Message:
     except (json_format.ParseError, ValueError, OverflowError, TypeError, AttributeError) as error:
         raise ValueError(" ".join(str(error).split())) from None
     return message
-
-
-def plain_data(written: Any) -> Any:
-    """With no schema to go by, an unquoted scalar that JSON would read as a number or a boolean is one."""
-    if isinstance(written, dict):
-        return {key: plain_data(value) for key, value in written.items()}
-    if isinstance(written, list):
-        return [plain_data(item) for item in written]
-    if isinstance(written, Plain):
-        try:
-            return json.loads(written.lower())
-        except ValueError:
-            return str(written)
-    return written
 
 
 def _from_own_fields(written: dict[str, Any], name: str) -> Any:

@@ -4,6 +4,7 @@ Scalars stay text, and the schema gives them their type. YAML's own guesses woul
 `1:30` as 90 and a method named `On` as true.
 """
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,6 +87,20 @@ def read_yaml(source: str | bytes, problems: Problems) -> Any:
     except yaml.reader.ReaderError as error:
         place = _place_of_byte(data, error.position)
         raise problems.fatal(place, f"unreadable text ({error.reason}); save the file as UTF-8") from None
+
+
+def plain_data(written: Any) -> Any:
+    """With no schema to go by, an unquoted scalar that JSON would read as a number or a boolean is one."""
+    if isinstance(written, dict):
+        return {key: plain_data(value) for key, value in written.items()}
+    if isinstance(written, list):
+        return [plain_data(item) for item in written]
+    if isinstance(written, Plain):
+        try:
+            return json.loads(written.lower())
+        except ValueError:
+            return str(written)
+    return written
 
 
 def _place_of_byte(data: bytes, offset: int) -> Place:

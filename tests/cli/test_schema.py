@@ -7,7 +7,7 @@ import yaml
 from jsonschema import Draft7Validator
 
 from resilience_grpc import PolicyError
-from tests.support.authoring import REQUIRED, UNSET, Group, keys_of, policy_schema
+from tests.support.authoring import REQUIRED, UNSET, keys_of, policy_schema
 from tests.support.policies import ClientSettings, load_text
 
 ROOT = Path(__file__).parents[2]
@@ -110,9 +110,9 @@ def test_a_mistake_is_caught_by_both(text, culprit):
 def test_the_documented_defaults_are_the_real_ones():
     def defaults(model):
         return {
-            key.name: defaults(key.nesting.model) if isinstance(key, Group) else yaml.safe_load(key.default)
+            key.name: defaults(key.nesting.model) if key.nesting else yaml.safe_load(key.default)
             for key in keys_of(model)
-            if isinstance(key, Group) or key.default not in (REQUIRED, UNSET)
+            if key.nesting or key.default not in (REQUIRED, UNSET)
         }
 
     written = defaults(ClientSettings)
