@@ -1,14 +1,15 @@
 """The value that each key has for a method, and the line that gave it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from .._policy.levels import RIVALS, Level, place_in
-from .._policy.loader import Policy
+from .._policy.loader import LEVELS, Policy
 from .._policy.problems import Place
 from .._policy.values import is_off
+from .._policy.yaml_reader import Mapping
 from .keys import keys_of
 
 OFF = "off"
@@ -24,13 +25,8 @@ class Value(NamedTuple):
 def level_values(policy: Policy, level: Level[Any]) -> Iterator[Value]:
     # Places come from the merged level: one further out may write a key in vain, under `off` or a rival.
     side, settings = str(level.path[0]), level.settings
-    mode = (
-        Value("mode", settings.mode, place_in(level.merged, "mode"))
-        if settings.mode
-        else _side_mode(policy, side)
-    )
-    values = (Value(key, text, place_in(level.merged, key)) for key, text in _flatten(settings))
-    for value in _with_modes(values, mode):
+    values = _values(settings, level.merged)
+    for value in _with_modes(values, policy, level.merged, policy.written.section(side)):
         section = value.key.partition(".")[0]
         if section == "retry_budget" and not (settings.retry or settings.hedge):
             continue
@@ -48,31 +44,28 @@ def level_values(policy: Policy, level: Level[Any]) -> Iterator[Value]:
 
 def side_values(policy: Policy, side: str) -> Iterator[Value]:
     """The keys directly under `client` or `server`."""
-    flat = _flatten(getattr(policy.file, side), leaving_out=("defaults", "services", "routes", "targets"))
-    values = (Value(key, text, place_in(policy.written, f"{side}.{key}")) for key, text in flat)
-    return _with_modes(values, _side_mode(policy, side))
+    written = policy.written.section(side)
+    return _with_modes(_values(getattr(policy.file, side), written, leaving_out=LEVELS), policy, written)
 
 
 def target_values(policy: Policy, name: str) -> Iterator[Value]:
     """The keys of a target that are not levels."""
-    target = policy.targets[name]
-    if target.addresses:
-        yield Value("addresses", f"[{', '.join(sorted(target.addresses))}]", target.addresses_place)
-    for key, text in _flatten(target.replicas):
-        yield Value(f"replicas.{key}", text, place_in(target.written_replicas, key))
+    target, written = policy.targets[name], policy.written["client"]["targets"][name]
+    values = _values(target, written, leaving_out=LEVELS if target.addresses else (*LEVELS, "addresses"))
+    yield from sorted(values, key=lambda value: value.key != "addresses")
 
 
-def _flatten(settings: BaseModel, leaving_out: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+def _values(
+    settings: BaseModel, written: Any, leaving_out: Collection[str] = (), prefix: str = ""
+) -> Iterator[Value]:
     for key in keys_of(type(settings)):
-        value = getattr(settings, key.attribute)
-        if key.name in leaving_out:
+        name, value = prefix + key.name, getattr(settings, key.attribute)
+        if name in leaving_out:
             continue
-        if not key.nesting:
-            yield key.name, key.show(value)
-        elif value is None:
-            yield key.name, OFF
+        if key.nesting and value is not None:
+            yield from _values(value, written, prefix=f"{name}.")
         else:
-            yield from ((f"{key.name}.{inner}", text) for inner, text in _flatten(value))
+            yield Value(name, OFF if key.nesting else key.show(value), place_in(written, name))
 
 
 def _written_at(level: Level[Any], key: str) -> Place | None:
@@ -86,13 +79,11 @@ def _replaced(level: Level[Any], value: Value) -> Value:
     return value._replace(place=place_in(writer.written, rival), remark=f"replaced by {rival}")
 
 
-def _side_mode(policy: Policy, side: str) -> Value:
-    if mode := getattr(policy.file, side).mode:
-        return Value("mode", mode, place_in(policy.written, f"{side}.mode"))
-    return Value("mode", policy.file.mode or "enforce", place_in(policy.written, "mode"))
-
-
-def _with_modes(values: Iterator[Value], otherwise: Value) -> Iterator[Value]:
+def _with_modes(values: Iterator[Value], policy: Policy, *sections: Mapping) -> Iterator[Value]:
+    """A `mode` that is not set is that of the first section that sets one, or else the file's."""
+    nearest = next((each for each in sections if "mode" in each), policy.written)
     for value in values:
-        is_unset_mode = value.key.rpartition(".")[2] == "mode" and value.place is None
-        yield otherwise._replace(key=value.key) if is_unset_mode else value
+        if value.key.rpartition(".")[2] == "mode" and value.place is None:
+            yield Value(value.key, nearest.get("mode", "enforce").strip().lower(), place_in(nearest, "mode"))
+        else:
+            yield value

@@ -33,7 +33,7 @@ def explain_file(policy: Policy, target: str | None = None) -> Iterator[str]:
             subjects = {
                 each._replace(target=target): None for each in side.named if each.target in (None, target)
             }
-        plans_of = functools.cache(functools.partial(_plans, policy, name))
+        plans_of = functools.cache(functools.partial(ServicePlans, policy, name))
         for subject in subjects:
             if subject.route:
                 yield from _route_block(policy, subject.route)
@@ -59,14 +59,8 @@ def explain_name(policy: Policy, name: str, target: str | None = None) -> Iterat
     yield from _warning_if_unnamed(policy, subject)
     yield from _targets_that_differ(policy, subject)
     for side, each in (("client", subject), ("server", subject._replace(target=None))):
-        yield from _level_block(policy, side, each, _plans(policy, side, service, each.target))
+        yield from _level_block(policy, side, each, ServicePlans(policy, side, service, each.target))
         yield from _process_blocks(policy, side, each.target)
-
-
-def _plans(policy: Policy, side: str, service: str, target: str | None) -> ServicePlans:
-    return ServicePlans(
-        policy, side, service, getattr(policy, side).layers.methods_of(service, target), target
-    )
 
 
 def _http_request(policy: Policy, name: str) -> tuple[str, str] | None:

@@ -1,11 +1,11 @@
 """Everything that `check` has to say about one policy."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from .._policy.loader import load_sound_part, read_files
-from .._policy.problems import Place, PolicyError, Problem, Problems
-from .mismatches import misplaced_settings, unfit_fields, unknown_names
+from .._policy.problems import PolicyError, Problem, Problems
+from .mismatches import misplaced_settings, real_methods, unfit_cursors, unfit_stubs, unknown_names
 from .protos import Services
 from .risks import find_risks
 
@@ -27,14 +27,13 @@ def check_policy(
         policy, faulty = load_sound_part(read_files(paths), problems)
     except PolicyError as error:
         return [Finding(problem, "error") for problem in error.problems]
-
-    def located(found: Iterable[tuple[Place, str]]) -> list[Problem]:
-        return [problems.at(place, message) for place, message in found]
-
-    errors, warnings = problems.found(), located(find_risks(policy, faulty))
+    errors, warnings = problems.found(), list(find_risks(policy, faulty))
     if services is not None:
-        errors += located(unknown_names(policy, services, assumed)) + located(unfit_fields(policy, services))
-        warnings += located(misplaced_settings(policy, services))
+        methods = list(real_methods(policy, services))
+        unfit = *unknown_names(policy, services, assumed), *unfit_stubs(methods), *unfit_cursors(methods)
+        errors += (problems.at(*each) for each in unfit)
+        warnings += misplaced_settings(policy, services)
     # A set, because what is under an anchor is met again at each alias.
-    found = {*(Finding(each, "error") for each in errors), *(Finding(each, "warning") for each in warnings)}
+    found = {Finding(each, "error") for each in errors}
+    found |= {Finding(problems.at(*each), "warning") for each in warnings}
     return sorted(found, key=lambda each: (problems.order(each.problem), each.severity))

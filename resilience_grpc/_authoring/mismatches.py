@@ -62,11 +62,8 @@ def _strangers(
         _, name, method, _ = layer.subject
         if not name or layer.subject in excused:
             continue
-        covered = [
-            each
-            for each in (services if is_wildcard(name) else {name} & services.keys())
-            if matches(name, each)
-        ]
+        candidates = services if is_wildcard(name) else {name} & services.keys()
+        covered = [each for each in candidates if matches(name, each)]
         if method:
             is_stranger = bool(covered) and not any(method in services[each] for each in covered)
         else:
@@ -76,26 +73,18 @@ def _strangers(
             yield layer, covered
 
 
-def unfit_fields(policy: Policy, services: Services) -> Iterator[tuple[Place, str]]:
-    yield from misfits_among(real_methods(policy, services))
-    yield from unfit_cursors(policy, services)
-
-
-def unfit_cursors(policy: Policy, services: Services) -> Iterator[tuple[Place, str]]:
-    for name, method, level in real_methods(policy, services):
+def unfit_cursors(methods: Iterable[RealMethod]) -> Iterator[tuple[Place, str]]:
+    for name, method, level in methods:
         fields = lookup(level.settings, "stream.resume.set")
-        if (
-            fields
-            and method.server_streaming
-            and not (method.client_streaming or name.startswith(INFRASTRUCTURE))
-        ):
+        is_resumed = method.server_streaming and not method.client_streaming
+        if fields and is_resumed and not name.startswith(INFRASTRUCTURE):
             try:
                 copies_between(method.input_type, method.output_type, fields)
             except ValueError as error:
                 yield origin(level, "stream.resume.set"), f"{name} cannot be resumed so: {error}"
 
 
-def misfits_among(methods: Iterable[RealMethod]) -> Iterator[tuple[Place, str]]:
+def unfit_stubs(methods: Iterable[RealMethod]) -> Iterator[tuple[Place, str]]:
     misfits: defaultdict[Place, dict[str, str]] = defaultdict(dict)
     for name, method, level in methods:
         if cause := why_unfit(method, level):

@@ -1,12 +1,12 @@
 """Settings that load, and are likely to do harm or nothing."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from grpc import StatusCode
 
 from .._mechanisms.backoff import full_jitter
-from .._policy.contradictions import Contradiction, locate
+from .._policy.contradictions import Flaw, locate
 from .._policy.layers import Subject
 from .._policy.levels import Level, lookup, place_in
 from .._policy.loader import Policy
@@ -42,80 +42,64 @@ _AVERAGE_CHANCE = 0.5
 _ROUNDING = 1e-9
 
 
-class _Risk(NamedTuple):
-    keys: tuple[str, ...]  # Every key that it depends on. It is reported at the first that a level writes.
-    message: str
-    at_origin: bool = False  # Reported once, where its first key is written, and not at each heir.
-
-
 def find_risks(policy: Policy, faulty: set[KeyPath]) -> Iterator[tuple[Place, str]]:
-    found: list[tuple[Level[Any], _Risk]] = [
+    found: list[tuple[Level[Any], Flaw]] = [
         *((level, risk) for level in policy.client.levels() for risk in _client_risks(level)),
         *((level, risk) for level in policy.server.levels() for risk in _server_risks(level, policy)),
     ]
-    placed = (
-        ((at_origin and level.origin_of(keys[0])) or level, Contradiction(keys, message))
-        for level, (keys, message, at_origin) in found
-    )
-    yield from locate(placed, faulty)
-    for name, target in policy.targets.items():
+    yield from locate(found, faulty)
+    for name, place, _ in policy.written.section("client").entries("targets"):
         if "*" in name or name != name.strip() or not name:
-            yield target.place, f"a target's name is matched exactly, and none is likely to be {quote(name)}"
+            yield place, f"a target's name is matched exactly, and none is likely to be {quote(name)}"
     for keys, message, _ in _idle_bounds(policy.file.server.load_shedding, "server.load_shedding"):
-        if place := place_in(policy.written, keys[0]):
-            yield place, message
+        if written_at := place_in(policy.written, keys[0]):
+            yield written_at, message
 
 
-def _client_risks(level: Level[ClientSettings]) -> Iterator[_Risk]:
+def _client_risks(level: Level[ClientSettings]) -> Iterator[Flaw]:
     settings = level.settings
     yield from _repeat_risks(settings)
-    yield from _read_risks(level)
     yield from _breaker_risks(level)
     yield from _waiting_risks(settings)
-    yield from _fault_risks(settings)
-    yield from _tenant_risks(settings)
-    yield from _idle_bounds(settings.concurrency, "concurrency")
-    for name, harm in _HARM_OF_ANSWERS.items():
-        if (mechanism := getattr(settings, name)) and (answers := mechanism.codes & _ANSWERS):
-            codes = ", ".join(sorted(code.name for code in answers))
-            yield _Risk((f"{name}.codes",), f"{name}.codes has {codes}, which a healthy server sends: {harm}")
-    if names_commands(level) and settings.concurrency and level.place_of("concurrency"):
-        yield _Risk(("concurrency",), "concurrency has no effect on a command that has isolation")
-    if names_commands(level):
-        for key in (f"{name}.by" for name in _KEYED if lookup(settings, f"{name}.by")):
-            yield _Risk((key,), f"{key} has no effect on a command, which has no metadata")
-
-
-def _read_risks(level: Level[ClientSettings]) -> Iterator[_Risk]:
+    yield from _risks_of_either_side(settings)
     # A target's defaults are left alone: one backend, such as a read replica, may well take only reads.
-    if level.settings.read_only and next(level.writers_of("read_only")).subject == Subject():
-        yield _Risk(
+    if settings.read_only and next(level.writers_of("read_only")).subject == Subject():
+        yield Flaw(
             ("read_only",),
             "read_only under defaults covers every method, so a write that is added later could run twice "
             "or be left half done; set it on the services or methods that only read",
             at_origin=True,
         )
+    for name, harm in _HARM_OF_ANSWERS.items():
+        if (mechanism := getattr(settings, name)) and (answers := mechanism.codes & _ANSWERS):
+            codes = ", ".join(sorted(code.name for code in answers))
+            yield Flaw((f"{name}.codes",), f"{name}.codes has {codes}, which a healthy server sends: {harm}")
+    if names_commands(level) and settings.concurrency and level.place_of("concurrency"):
+        yield Flaw(("concurrency",), "concurrency has no effect on a command that has isolation")
+    if names_commands(level):
+        for key in (f"{name}.by" for name in _KEYED if lookup(settings, f"{name}.by")):
+            yield Flaw((key,), f"{key} has no effect on a command, which has no metadata")
 
 
-def _repeat_risks(settings: ClientSettings) -> Iterator[_Risk]:
+def _repeat_risks(settings: ClientSettings) -> Iterator[Flaw]:
     retry, hedge, timeout, budget = settings.retry, settings.hedge, settings.timeout, settings.retry_budget
     if (repeat := retry or hedge) is None or repeat.max_attempts == 1:
         return
     name = "retry" if retry else "hedge"
     if retry and retry.codes and settings.idempotent is None:
-        yield _Risk(
+        yield Flaw(
             ("retry", "idempotent"),
             "retry can run a call twice, and this is not marked idempotent; set 'idempotent: true' if that "
             "is safe, or 'idempotent: false' to retry only calls that never started",
         )
     if budget is None:
-        yield _Risk(
+        yield Flaw(
             ("retry_budget",),
             "retry_budget is off, so in an outage every call uses all its attempts and multiplies the load",
             at_origin=True,
         )
     elif not (budget.ratio or budget.min_per_second):
-        yield _Risk(
+        yield Flaw(
             ("retry_budget.ratio", "retry_budget.min_per_second"),
             f"this retry_budget allows nothing, so {name} has no effect",
         )
@@ -125,16 +109,16 @@ def _repeat_risks(settings: ClientSettings) -> Iterator[_Risk]:
         yield from _hedges_that_do_not_fit(hedge, timeout)
 
 
-def _hedges_that_do_not_fit(hedge: Hedge, timeout: float) -> Iterator[_Risk]:
+def _hedges_that_do_not_fit(hedge: Hedge, timeout: float) -> Iterator[Flaw]:
     if isinstance(hedge.after, float) and (last_start := hedge.after * (hedge.max_attempts - 1)) >= timeout:
-        yield _Risk(
+        yield Flaw(
             ("hedge.max_attempts", "hedge.after", "timeout"),
             f"{hedge.max_attempts} attempts cannot fit in timeout ({format_duration(timeout)}): "
             f"the last would start after {format_duration(last_start)}",
         )
 
 
-def _retries_that_do_not_fit(retry: Retry, timeout: float) -> Iterator[_Risk]:
+def _retries_that_do_not_fit(retry: Retry, timeout: float) -> Iterator[Flaw]:
     attempts, each = retry.max_attempts, retry.attempt_timeout
     waits = sum(full_jitter(retry.backoff, retries, _AVERAGE_CHANCE) for retries in range(attempts - 1))
     if each and attempts * each > timeout + _ROUNDING:
@@ -145,95 +129,91 @@ def _retries_that_do_not_fit(retry: Retry, timeout: float) -> Iterator[_Risk]:
         cause = f"the waits between them alone average {format_duration(waits, digits=4)}"
     else:
         return
-    yield _Risk(
+    yield Flaw(
         ("retry.max_attempts", "retry.attempt_timeout", "retry.backoff", "timeout", "retry"),
         f"{attempts} attempts cannot fit in timeout ({format_duration(timeout)}): {cause}",
     )
 
 
-def _breaker_risks(level: Level[ClientSettings]) -> Iterator[_Risk]:
+def _breaker_risks(level: Level[ClientSettings]) -> Iterator[Flaw]:
     settings = level.settings
     if (breaker := settings.circuit_breaker) is None:
         return
     time_limit = (settings.retry and settings.retry.attempt_timeout) or settings.timeout
     if breaker.slow_call:
         if time_limit and breaker.slow_call > time_limit:
-            yield _Risk(
+            yield Flaw(
                 ("circuit_breaker.slow_call", "retry.attempt_timeout", "timeout"),
                 f"slow_call ({format_duration(breaker.slow_call)}) is never reached, because an attempt "
                 f"times out after {format_duration(time_limit)}",
             )
     elif not breaker.codes:
-        yield _Risk(
+        yield Flaw(
             ("circuit_breaker.codes", "circuit_breaker.slow_call"),
             "this breaker counts nothing as a failure, so it never opens",
         )
     # Not where a breaker is only inherited: `timeout: off` on one method is how a watch is kept open.
     elif not time_limit and level.place_of("circuit_breaker"):
-        yield _Risk(
+        yield Flaw(
             ("circuit_breaker", "timeout", "circuit_breaker.slow_call", "retry.attempt_timeout"),
             "with no timeout or slow_call, the breaker does not open on a dependency that hangs",
         )
 
 
-def _waiting_risks(settings: ClientSettings) -> Iterator[_Risk]:
+def _waiting_risks(settings: ClientSettings) -> Iterator[Flaw]:
     timeout, concurrency = settings.timeout, settings.concurrency
     if settings.wait_for_ready and timeout is None:
-        yield _Risk(
+        yield Flaw(
             ("wait_for_ready", "timeout"),
             "with wait_for_ready and no timeout, a call waits for as long as its server is down",
         )
     if timeout and concurrency and concurrency.max_wait and concurrency.max_wait >= timeout:
-        yield _Risk(
+        yield Flaw(
             ("concurrency.max_wait", "timeout"),
             f"max_wait ({format_duration(concurrency.max_wait)}) lets a call spend its whole timeout "
             f"({format_duration(timeout)}) waiting for a permit",
         )
 
 
-def _fault_risks(settings: ClientSettings | ServerSettings) -> Iterator[_Risk]:
+def _risks_of_either_side(settings: ClientSettings | ServerSettings) -> Iterator[Flaw]:
+    yield from _idle_bounds(settings.concurrency, "concurrency")
     if settings.fault and settings.fault.share:
-        yield _Risk(
+        yield Flaw(
             ("fault",),
             "fault makes calls fail or wait on purpose, in any program that passes allow_faults=True; "
             "remove it when the rehearsal is over",
             at_origin=True,
         )
-
-
-def _tenant_risks(settings: ClientSettings | ServerSettings) -> Iterator[_Risk]:
     for name in _KEYED:
         key = getattr(getattr(settings, name, None), "by", None)
         if key in _NEW_FOR_EACH_REQUEST:
-            yield _Risk(
+            yield Flaw(
                 (f"{name}.by",),
                 f"{key} differs for each request, so each would get a {name} of its own; "
                 "use a key that names a tenant",
             )
         elif isinstance(settings, ClientSettings) and key in settings.ignore_metadata:
-            yield _Risk(
+            yield Flaw(
                 ("ignore_metadata", f"{name}.by"),
                 f"{name}.by tells tenants apart by {key}, and ignore_metadata lets them share responses",
             )
 
 
-def _route_risks(settings: ServerSettings) -> Iterator[_Risk]:
+def _route_risks(settings: ServerSettings) -> Iterator[Flaw]:
     for key in ("concurrency.per", "rate_limit.per"):
         if lookup(settings, key) == "service":
-            yield _Risk((key,), "'per: service' has no effect on a route; each has its own limits")
+            yield Flaw((key,), "'per: service' has no effect on a route; each has its own limits")
     needed, timeout = settings.min_time_remaining, settings.timeout
     if needed and timeout and needed >= timeout:
-        yield _Risk(
+        yield Flaw(
             ("min_time_remaining", "timeout"),
             f"min_time_remaining ({format_duration(needed)}) is as long as this route's whole timeout "
             f"({format_duration(timeout)})",
         )
 
 
-def _server_risks(level: Level[ServerSettings], policy: Policy) -> Iterator[_Risk]:
-    yield from _idle_bounds(level.settings.concurrency, "concurrency")
-    yield from _fault_risks(level.settings)
-    yield from _tenant_risks(level.settings)
+def _server_risks(level: Level[ServerSettings], policy: Policy) -> Iterator[Flaw]:
+    yield from _risks_of_either_side(level.settings)
     _, service, method, route = level.subject
     if route:
         yield from _route_risks(level.settings)
@@ -241,15 +221,15 @@ def _server_risks(level: Level[ServerSettings], policy: Policy) -> Iterator[_Ris
     if service and (needed := level.settings.min_time_remaining):
         caller = policy.client.level_for(service, method)
         if caller.parent and (timeout := caller.settings.timeout) and needed >= timeout:
-            yield _Risk(
+            yield Flaw(
                 ("min_time_remaining",),
                 f"min_time_remaining ({format_duration(needed)}) refuses every call made with this "
                 f"file's client timeout for it ({format_duration(timeout)})",
             )
 
 
-def _idle_bounds(limit: Limit | None, name: str) -> Iterator[_Risk]:
+def _idle_bounds(limit: Limit | None, name: str) -> Iterator[Flaw]:
     # Inherited bounds are left alone: a fixed limit on one method is a fair exception to an adaptive one.
     if limit is not None and isinstance(limit.limit, int) and limit.limit:
         for bound in ("min_limit", "max_limit"):
-            yield _Risk((f"{name}.{bound}",), f"{bound} has no effect unless limit is 'adaptive'")
+            yield Flaw((f"{name}.{bound}",), f"{bound} has no effect unless limit is 'adaptive'")

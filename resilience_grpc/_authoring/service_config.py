@@ -6,11 +6,12 @@ level here also turns off whatever it would otherwise inherit.
 
 import textwrap
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from .._policy import values
+from .._policy.layers import Subject
 from .._policy.levels import RIVALS
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, read_file
 from .._policy.problems import quote, some_of
@@ -30,21 +31,7 @@ _WIDTH = 110
 _BALANCING = ("loadBalancingConfig", "loadBalancingPolicy")  # grpcio reads only the first that is there.
 _STAYS_WITH_THE_CHANNEL = (*_BALANCING, "healthCheckConfig")
 _TOP_KEYS = ("methodConfig", "retryThrottling", *_STAYS_WITH_THE_CHANNEL)
-
-
-class _Name(NamedTuple):
-    service: str  # Empty for every service.
-    method: str  # Empty for every method.
-
-    def __str__(self) -> str:
-        return "/".join(filter(None, self)) or "defaults"
-
-
-_EVERYTHING = _Name("", "")
-
-
-class _Off:
-    """Written as `off`, which as text would be quoted."""
+_EVERYTHING = Subject()
 
 
 class _Dumper(yaml.SafeDumper):
@@ -52,8 +39,10 @@ class _Dumper(yaml.SafeDumper):
         return True  # So that one method can be changed without changing the rest.
 
 
-_OFF = _Off()
-_Dumper.add_representer(_Off, lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:bool", "off"))
+# None is written as `off`, which as text would be quoted.
+_Dumper.add_representer(
+    type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:bool", "off")
+)
 
 
 def import_file(path: str, services: Services | None = None) -> str:
@@ -112,9 +101,9 @@ def _replicas(config: Fields) -> Settings:
     return {"affinity": affinity}
 
 
-def _entries(config: Fields, remarks: Remarks) -> tuple[dict[_Name, Settings], dict[str, str]]:
+def _entries(config: Fields, remarks: Remarks) -> tuple[dict[Subject, Settings], dict[str, str]]:
     """The settings for each name, and what the entry at each path is about."""
-    entries: dict[_Name, Settings] = {}
+    entries: dict[Subject, Settings] = {}
     subjects: dict[str, str] = {}
     for entry in config.sections("methodConfig", METHOD_KEYS):
         names = [name for fields in entry.sections("name", ("service", "method")) if (name := _name(fields))]
@@ -132,9 +121,9 @@ def _entries(config: Fields, remarks: Remarks) -> tuple[dict[_Name, Settings], d
     return entries, subjects
 
 
-def _name(fields: Fields) -> _Name | None:
-    written = _Name(fields.value("service", as_name) or "", fields.value("method", as_name) or "")
-    name = _Name(written.service.strip(), written.method.strip())
+def _name(fields: Fields) -> Subject | None:
+    service, method = fields.value("service", as_name) or "", fields.value("method", as_name) or ""
+    name = Subject(service=service.strip(), method=method.strip())
     if fields.has_unknown_keys and not name.method:
         fields.mistake(
             "with an unknown key and no method, it is unclear what it names; use service and method"
@@ -147,12 +136,12 @@ def _name(fields: Fields) -> _Name | None:
             f"no call has the service {quote(name.service)} and method {quote(name.method)}: left out."
         )
         return None
-    if name != written:
+    if name != Subject(service=service, method=method):
         fields.note(f"the spaces around {name} are dropped. With them, gRPC matched no call to this entry.")
     return name
 
 
-def _levels(entries: dict[_Name, Settings]) -> dict[str, Any]:
+def _levels(entries: dict[Subject, Settings]) -> dict[str, Any]:
     defaults = entries.get(_EVERYTHING, {})
     services: dict[str, Settings] = {}
     for name, settings in entries.items():
@@ -169,28 +158,28 @@ def _levels(entries: dict[_Name, Settings]) -> dict[str, Any]:
 
 def _replacing(own: Settings, inherited: Settings) -> Settings:
     undone: Settings = {
-        key: _OFF for key in ("timeout", *RIVALS) if key in inherited and RIVALS.get(key) not in own
+        key: None for key in ("timeout", *RIVALS) if key in inherited and RIVALS.get(key) not in own
     }
     if inherited.get("wait_for_ready"):
         undone["wait_for_ready"] = False
     if "retry" in own and "attempt_timeout" in inherited.get("retry", {}):
-        own = own | {"retry": own["retry"] | {"attempt_timeout": own["retry"].get("attempt_timeout", _OFF)}}
+        own = own | {"retry": own["retry"] | {"attempt_timeout": own["retry"].get("attempt_timeout")}}
     return own | {key: value for key, value in undone.items() if key not in own}
 
 
 def _mark_reads(
-    written: dict[str, Settings], entries: dict[_Name, Settings], services: Services | None, config: Fields
+    written: dict[str, Settings], entries: dict[Subject, Settings], services: Services | None, config: Fields
 ) -> None:
     """Only a proto can say that a method is a read. Retry settings cannot, since writes are retried too."""
     reads = [
-        _Name(service, name)
+        Subject(service=service, method=name)
         for service, methods in (services or {}).items()
         for name, method in methods.items()
         if has_no_side_effects(method) and (service in written or _EVERYTHING in entries)
     ]
     if len({*entries, *reads}) > MAX_NAMES:
         config.mistake(f"with the reads in the protos, it has more than the limit of {MAX_NAMES:,} names")
-    for service, name in reads:
+    for _, service, name, _ in reads:
         methods = written.setdefault(service, {}).setdefault("methods", {})
         methods[name] = {"read_only": True} | methods.get(name, {})
     if reads:
@@ -200,13 +189,13 @@ def _mark_reads(
     config.note(f"{known} that changes nothing, so that its calls end when their request's caller leaves.")
 
 
-def _budget(config: Fields, throttling: Fields | None) -> Settings | _Off:
+def _budget(config: Fields, throttling: Fields | None) -> Settings | None:
     if throttling is None:
         config.note(
             "with no retryThrottling, nothing limited retries, so retry_budget is off. Delete that key to "
             "keep them to a share of the traffic."
         )
-        return _OFF
+        return None
     tokens = throttling.value("maxTokens", values.number(0, 1_000_000))
     ratio = throttling.value("tokenRatio", values.number(0, 100))
     if "maxTokens" not in throttling or "tokenRatio" not in throttling:

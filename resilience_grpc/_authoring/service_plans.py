@@ -40,9 +40,8 @@ class Sharers(NamedTuple):
 class ServicePlans:
     """The plans of one service on one side."""
 
-    def __init__(
-        self, policy: Policy, side: str, service: str, methods: list[str], target: str | None
-    ) -> None:
+    def __init__(self, policy: Policy, side: str, service: str, target: str | None) -> None:
+        methods = getattr(policy, side).layers.methods_of(service, target)
         self._compiler = Compiler(policy, States(policy.file.client), Functions(), Observer(), random.random)
         self._side, self._service, self._target = side, service, target
         self._states = {

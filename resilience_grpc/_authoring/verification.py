@@ -12,15 +12,7 @@ from .._policy.layers import is_wildcard
 from .._policy.levels import lookup
 from .._policy.loader import Policy
 from .._policy.problems import Place, Problems, quote
-from .mismatches import (
-    RealMethod,
-    is_streaming,
-    misfits_among,
-    origin,
-    real_methods,
-    unfit_cursors,
-    why_unfit,
-)
+from .mismatches import RealMethod, is_streaming, origin, real_methods, unfit_cursors, unfit_stubs, why_unfit
 from .names import names_commands, suggest
 from .protos import Services
 
@@ -28,7 +20,8 @@ from .protos import Services
 def verify(policy: Policy, functions: Functions) -> None:
     """Raises one PolicyError for all the functions that are not registered and the fields that do not fit."""
     problems = Problems(*policy.names)
-    misfits = *misfits_among(_stubbed_methods(policy)), *unfit_cursors(policy, _loaded_services(policy))
+    methods = list(real_methods(policy, _loaded_services(policy)))
+    misfits = *unfit_stubs(_held_to_stubs(methods)), *unfit_cursors(methods)
     for place, message in (*_unregistered(policy, functions), *misfits):
         problems.add(place, message)
     problems.raise_if_any()
@@ -51,26 +44,18 @@ def _unregistered(policy: Policy, functions: Functions) -> Iterator[tuple[Place,
             yield place, f"no function is registered with @resilience.{kind}({quote(name)}){hint}"
 
 
-def _stubbed_methods(policy: Policy) -> list[RealMethod]:
+def _held_to_stubs(methods: list[RealMethod]) -> list[RealMethod]:
     """A program loads many services that it never calls, such as its own and its telemetry exporter's.
 
     So a stub under `defaults` is held to a service that the policy does not name only if it fits none at all.
     """
-    named: list[RealMethod] = []
-    unnamed: dict[Place, list[RealMethod]] = {}
-    fitting: set[Place] = set()
-    for each in real_methods(policy, _loaded_services(policy)):
-        _, method, level = each
-        if not lookup(level.settings, "fallback.response") or is_streaming(method) or names_commands(level):
-            continue
-        place = origin(level, "fallback.response")
-        if why_unfit(method, level) is None:
-            fitting.add(place)
-        elif level.subject.service.strip("*"):
-            named.append(each)
-        else:
-            unnamed.setdefault(place, []).append(each)
-    return named + [each for place, methods in unnamed.items() if place not in fitting for each in methods]
+    stubbed = [
+        ((name, method, level), origin(level, "fallback.response"))
+        for name, method, level in methods
+        if lookup(level.settings, "fallback.response") and not (is_streaming(method) or names_commands(level))
+    ]
+    fitting = {place for (_, method, level), place in stubbed if why_unfit(method, level) is None}
+    return [each for each, place in stubbed if place not in fitting or each[2].subject.service.strip("*")]
 
 
 def _loaded_services(policy: Policy) -> Services:

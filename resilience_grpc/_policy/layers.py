@@ -61,11 +61,11 @@ class Layers:
         self._names: defaultdict[str | None, dict[str, dict[str, None]]] = defaultdict(dict, {None: {}})
         self._add(Subject(), (side, "defaults"), START_OF_FILE, Mapping())
         for file in files:
-            section = file.get(side, Mapping())
+            section = file.section(side)
             self._add_section(None, (side,), section)
-            for target, written in section.get("targets", {}).items():
+            for target, _, written in section.entries("targets"):
                 self._add_section(target, (side, "targets", target), written)
-            for pattern, place, written in _entries(section, "routes"):
+            for pattern, place, written in section.entries("routes"):
                 self._add(Subject(route=pattern), (side, "routes", pattern), place, written)
         wildcards = (name for names in self._names.values() for name in names if is_wildcard(name))
         self._prefix_lengths = sorted({len(name) - 1 for name in wildcards})
@@ -117,18 +117,13 @@ class Layers:
         if "defaults" in section:
             place = section.key_places["defaults"]
             self._add(Subject(target), (*path, "defaults"), place, section["defaults"])
-        for service, place, written in _entries(section, "services"):
+        for service, place, written in section.entries("services"):
             service_path = (*path, "services", service)
             self._add(Subject(target, service), service_path, place, written.without("methods"))
             methods = names.setdefault(service, {})
-            for method, place, own in _entries(written, "methods"):
+            for method, place, own in written.entries("methods"):
                 self._add(Subject(target, service, method), (*service_path, "methods", method), place, own)
                 methods[method] = None
 
     def _add(self, subject: Subject, path: KeyPath, place: Place, written: Mapping) -> None:
         self._by_subject.setdefault(subject, []).append(Layer(subject, path, place, written))
-
-
-def _entries(section: Mapping, key: str) -> Iterator[tuple[str, Place, Mapping]]:
-    entries = section.get(key, Mapping())
-    return ((name, entries.key_places[name], written) for name, written in entries.items())

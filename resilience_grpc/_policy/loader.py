@@ -7,19 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import schema
-from .contradictions import (
-    bounds_contradictions,
-    client_contradictions,
-    replicas_contradictions,
-    report_contradictions,
-    server_contradictions,
-)
+from .contradictions import at_most, bounds_contradictions, report_contradictions
 from .http_routes import RouteTable
 from .layers import Layer, Layers
 from .levels import Level, Side, lookup, merge, place_in
-from .problems import START_OF_FILE, KeyPath, Place, PolicyError, Problems, UserError, quote
-from .schema import ClientSettings, PolicyFile, Replicas, ServerSettings
+from .problems import START_OF_FILE, KeyPath, PolicyError, Problems, UserError, quote
+from .schema import ClientSettings, PolicyFile, Replicas, ServerSettings, Target
 from .validation import Document
 from .values import is_off, is_on
 from .yaml_reader import MAX_BYTES, Mapping, read_yaml
@@ -34,7 +27,7 @@ METHOD_NAME = re.compile(r"[A-Za-z0-9_-]+")
 WILDCARD = re.compile(r"([A-Za-z0-9_-][A-Za-z0-9_.-]{0,199})?\*")
 _SHARED = "rate_limit.shared"
 _NEEDS_A_STORE = "a shared rate limit needs a store: pass store=URL, or --store URL to resilience-grpc run"
-_LEVELS = ("defaults", "services", "routes", "targets")
+LEVELS = ("defaults", "services", "routes", "targets")
 
 FilePath = str | os.PathLike[str]
 
@@ -44,14 +37,6 @@ class PolicyText(NamedTuple):
     contents: str | bytes
 
 
-class Target(NamedTuple):
-    place: Place
-    replicas: Replicas
-    written_replicas: Mapping  # With what it inherits from `client.replicas`.
-    addresses: frozenset[str]
-    addresses_place: Place | None
-
-
 @dataclass(frozen=True, slots=True)
 class Policy:
     names: tuple[str, ...]  # Of the file and its overlays.
@@ -59,8 +44,11 @@ class Policy:
     written: Mapping  # What `file` was made from.
     client: Side[ClientSettings]
     server: Side[ServerSettings]
-    targets: dict[str, Target]
     route_table: RouteTable
+
+    @property
+    def targets(self) -> dict[str, Target]:
+        return self.file.client.targets
 
     def replicas_for(self, target: str | None) -> Replicas:
         return self.targets[target].replicas if target in self.targets else self.file.client.replicas
@@ -135,23 +123,23 @@ def load_sound_part(sources: Sequence[PolicyText], problems: Problems) -> tuple[
 
     client = Side(Layers("client", files), ClientSettings, problems)
     server = Side(Layers("server", files), ServerSettings, problems)
-    report_contradictions(client, client_contradictions, faulty, problems)
-    report_contradictions(server, server_contradictions, faulty, problems)
+    report_contradictions(client, faulty, problems)
+    report_contradictions(server, faulty, problems)
     for layer in client.layers:
         _report_entry(layer, problems)
 
     written = functools.reduce(merge, map(_without_levels, files))
+    if targets := _targets(files, written.section("client")):
+        written["client"].put("targets", targets, START_OF_FILE, START_OF_FILE)
     file = PolicyFile.model_validate(written)
     if (shedding := file.server.load_shedding) is not None:
-        for contradiction in bounds_contradictions(shedding, "load_shedding"):
-            problems.add(written["server"].key_places["load_shedding"], contradiction.message)
-    replicas = written.get("client", {}).get("replicas", Mapping())
-    targets = _targets(files, replicas)
-    _report_replicas(file.client.replicas, replicas, problems)
-    for target in targets.values():
-        _report_replicas(target.replicas, target.written_replicas, problems)
+        for flaw in bounds_contradictions(shedding, "load_shedding"):
+            problems.add(written["server"].key_places["load_shedding"], flaw.message)
+    _report_replicas(file.client.replicas, written.section("client"), problems)
+    for name, target in file.client.targets.items():
+        _report_replicas(target.replicas, targets[name], problems)
     names = tuple(source.name for source in sources)
-    return Policy(names, file, written, client, server, targets, _route_table(server, problems)), faulty
+    return Policy(names, file, written, client, server, _route_table(server, problems)), faulty
 
 
 def _documents(sources: Sequence[PolicyText], problems: Problems) -> list[Document]:
@@ -196,31 +184,23 @@ def _report_entry(layer: Layer, problems: Problems) -> None:
 
 def _without_levels(data: Mapping) -> Mapping:
     rest = data.without()
-    rest.update({side: data[side].without(*_LEVELS) for side in SIDES if side in data})
+    rest.update({side: data[side].without(*LEVELS) for side in SIDES if side in data})
     return rest
 
 
-def _targets(files: list[Mapping], shared: Mapping) -> dict[str, Target]:
-    targets: dict[str, Target] = {}
-    listed: dict[str, tuple[frozenset[str], Place | None]] = {}
+def _targets(files: list[Mapping], client: Mapping) -> Mapping:
+    """Without their levels. Each starts from `client.replicas`."""
+    targets, shared = Mapping(), client.without(*client.keys() - {"replicas"})
     for data in files:
-        entries = data.get("client", {}).get("targets", Mapping())
-        for name, entry in entries.items():
-            inherited = targets[name].written_replicas if name in targets else shared
-            written = merge(inherited, entry.get("replicas", Mapping()))
-            if "addresses" in entry:
-                listed[name] = (
-                    schema.Target(addresses=entry["addresses"]).addresses,
-                    place_in(entry, "addresses"),
-                )
-            replicas, addresses = Replicas.model_validate(written), listed.get(name, (frozenset(), None))
-            targets[name] = Target(entries.key_places[name], replicas, written, *addresses)
+        for name, place, entry in data.section("client").entries("targets"):
+            targets.put(name, merge(targets.get(name, shared), entry.without(*LEVELS)), place, place)
     return targets
 
 
-def _report_replicas(replicas: Replicas, written: Mapping, problems: Problems) -> None:
-    for keys, message in replicas_contradictions(replicas):
-        problems.add(next(filter(None, (place_in(written, key) for key in keys))), message)
+def _report_replicas(replicas: Replicas, owner: Mapping, problems: Problems) -> None:
+    if eject := replicas.eject:
+        for keys, message, _ in at_most("eject.for", eject.duration, "eject.max_for", eject.max_for):
+            problems.add(next(filter(None, (place_in(owner["replicas"], key) for key in keys))), message)
 
 
 def _route_table(server: Side[ServerSettings], problems: Problems) -> RouteTable:
@@ -235,21 +215,16 @@ def _route_table(server: Side[ServerSettings], problems: Problems) -> RouteTable
 
 def _drop_impossible_names(data: Mapping, problems: Problems) -> None:
     """A name that no call can have would silently match nothing."""
-    sections = [data[side] for side in SIDES if side in data]
-    sections += data.get("client", {}).get("targets", {}).values()
-    for section in sections:
-        services = section.get("services", Mapping())
-        for service, written in list(services.items()):
+    for section in (*map(data.section, SIDES), *data.section("client").section("targets").values()):
+        for service, place, written in section.entries("services"):
             if not (SERVICE_NAME.fullmatch(service) or WILDCARD.fullmatch(service)):
-                problems.add(services.key_places[service], _not_a_service(service))
-                del services[service]
-            methods = written.get("methods", Mapping())
-            for method in [each for each in methods if not METHOD_NAME.fullmatch(each)]:
-                message = f"{quote(method)} is not a method name such as 'GetBook'"
-                problems.add(methods.key_places[method], message)
-                del methods[method]
-        routes = section.get("routes", Mapping())
-        if routes.pop("", None) is not None:
+                problems.add(place, _not_a_service(service))
+                del section["services"][service]
+            for method, place, _ in written.entries("methods"):
+                if not METHOD_NAME.fullmatch(method):
+                    problems.add(place, f"{quote(method)} is not a method name such as 'GetBook'")
+                    del written["methods"][method]
+        if (routes := section.section("routes")).pop("", None) is not None:
             problems.add(routes.key_places[""], "'' is not a route such as '/books/*'")
 
 

@@ -47,6 +47,15 @@ class Mapping(dict[str, Any]):
         self.key_places[key] = key_place
         self.places[key] = place
 
+    def section(self, key: str) -> "Mapping":
+        """Empty if it is not written."""
+        return self.get(key) or Mapping()
+
+    def entries(self, key: str) -> list[tuple[str, Place, "Mapping"]]:
+        """The sections under a key, with their names and the places of those."""
+        entries = self.section(key)
+        return [(name, entries.key_places[name], written) for name, written in entries.items()]
+
     def listed(self, key: str) -> list[tuple[Any, Place]]:
         """The items under a key, with their places. A single one may be written without its list."""
         if isinstance(value := self.get(key), Sequence):
