@@ -4,6 +4,7 @@ import functools
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from .._policy.http_routes import ROUTE_PATTERN
@@ -11,6 +12,7 @@ from .._policy.layers import Subject
 from .._policy.levels import Level, Side
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, SIDES, WILDCARD, Policy
 from .._policy.problems import Place, UserError, printable, quote, some_of
+from .._policy.schema import Retry
 from .effective import OFF, Value, level_values, side_values, target_values
 from .names import suggest, suggest_service
 from .reads import consequences, read_or_write
@@ -167,11 +169,9 @@ def _level_block(
     level = getattr(policy, side).level_for(subject.service, subject.method, subject.target)
     method = subject.method or ANY_METHOD
     most_sharers = _SHARERS_IN_AN_OVERVIEW if is_overview else sys.maxsize
-    remarks = {
-        **dict.fromkeys(plans.exemptions(method), "does not apply to this service"),
-        **dict.fromkeys(plans.skips_streams(method), "not for streams"),
-        "isolation": "only for commands",
-    }
+    if plans.retries_only_streams(method):
+        level = replace(level, settings=level.settings.model_copy(update={"retry": Retry.model_construct()}))
+    remarks = plans.remarks(method)
     values = []
     for value in level_values(policy, level):
         remark = remarks.get(value.key) or remarks.get(value.key.partition(".")[0], "")

@@ -1,6 +1,5 @@
 """What the compiler makes of a policy. Asking it keeps `explain` from having rules of its own."""
 
-import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator
@@ -57,23 +56,27 @@ class ServicePlans:
             has_unnamed = state is self._states[_ANOTHER_METHOD].get(mechanism)
             yield Sharers(mechanism, self._named_users[id(state)], has_unnamed)
 
-    def skips_streams(self, method: str) -> set[str]:
+    def retries_only_streams(self, method: str) -> bool:
+        """With neither `retry` nor `hedge`, a stream that is resumed is retried with the defaults."""
         unary, stream = self._plan(method), self._plan(method, streaming=True)
-        limits = {"timeout": "timeout", "retry.attempt_timeout": "attempt_timeout"}
-        return {
-            key
-            for key, field in limits.items()
-            if getattr(stream, field, math.inf) != getattr(unary, field, math.inf)
-        }
+        return getattr(stream, "max_attempts", 1) > getattr(unary, "max_attempts", 1)
 
-    def exemptions(self, method: str) -> set[str]:
-        """Of the keys that can refuse a call, those that do not act on this method."""
-        plan = self._plan(method)
-        fields = {**_STATE_IN_PLAN, "min_time_remaining": "min_time_remaining"}
-        return {key for key, field in fields.items() if not getattr(plan, field, True)}
+    def remarks(self, method: str) -> dict[str, str]:
+        """For each key or mechanism that does not act on every call of the method."""
+        unary, stream = self._plan(method), self._plan(method, streaming=True)
+        remarks = {"isolation": "only for commands"}
+        for key, field in {**_STATE_IN_PLAN, "min_time_remaining": "min_time_remaining"}.items():
+            if not getattr(unary, field, True):
+                remarks[key] = "does not apply to this service"
+        for key, field in {"timeout": "timeout", "retry.attempt_timeout": "attempt_timeout"}.items():
+            if getattr(stream, field, None) != getattr(unary, field, None):
+                remarks[key] = "not for streams"
+        if self.retries_only_streams(method):
+            remarks["retry"] = remarks["retry_budget"] = "only for streams, because of stream.resume"
+        return remarks
 
     def _states_of(self, method: str) -> Iterator[tuple[str, Any]]:
-        plan = self._plan(method)
+        plan = self._plan(method, streaming=True)  # It has every state that a unary call's has.
         for mechanism, field in _STATE_IN_PLAN.items():
             if (state := getattr(plan, field, None)) is not None:
                 yield mechanism, state

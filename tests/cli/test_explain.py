@@ -80,6 +80,25 @@ def test_a_method_that_is_never_repeated_shows_no_budget(explain):
     assert [line for line in explain("Put") if "retry" in line] == ["retry | off | line 16"]
 
 
+@pytest.mark.parametrize(
+    ("retry", "attempts"),
+    [
+        ("", "3 | default | only for streams, because of stream.resume"),
+        ("retry: off", "3 | default | only for streams, because of stream.resume"),
+        ("retry: {max_attempts: 5}", "5 | line 2"),
+    ],
+)
+def test_a_resumed_stream_shows_the_retry_settings_that_it_gets(run_in_folder, retry, attempts):
+    text = f"client: {{defaults: {{idempotent: true, stream: {{resume: {{handler: h}}}}, {retry}}}}}"
+    out = run_in_folder("explain p.yaml a.B/Watch", {"p.yaml": f"version: 1\n{text}"}).out
+    lines = [re.sub(r"  +", " | ", line.strip()) for line in out.splitlines()]
+    assert attempts.startswith(f"{Node(text).registry.client_plan(Route('/a.B/Watch', True)).max_attempts} ")
+    assert f"retry.max_attempts | {attempts}" in lines
+    assert any(line.startswith("retry_budget.ratio | 10% | default") for line in lines)
+    assert "state of retry_budget: one for each service" in lines
+    assert " retry," not in out and "does not apply" not in out
+
+
 @pytest.mark.parametrize("name", ["/a.Shop/List", "a.Shop.List", "List"])
 def test_a_method_may_be_named_as_other_tools_write_it(explain, name):
     assert explain(name) == explain("a.Shop/List")
