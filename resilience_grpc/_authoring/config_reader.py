@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
-from .._policy.problems import MAX_PROBLEMS, START_OF_FILE, Place, Problems, nearest, quote
+from .._policy.problems import MAX_PROBLEMS, START_OF_FILE, ConfigError, Place, Problems, nearest, quote
 from .._policy.yaml_reader import MAX_BYTES
 
 _T = TypeVar("_T")
@@ -19,10 +19,6 @@ _ATTRIBUTE = re.compile(r"\A\s*grpc_config\s*=", re.IGNORECASE)
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _QUOTED_RECORD = re.compile(rf'^[^"\n;{{]*+((?="grpc_config=)(?:{_STRING}\s*+)++)', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:([0-9]{3})|(.))")  # RFC 1035, section 5.1.
-
-
-class ConfigError(Exception):
-    """Every value that cannot be read, one on each line."""
 
 
 class _Object(dict[str, Any]):

@@ -11,12 +11,11 @@ from .._policy.http_routes import ROUTE_PATTERN
 from .._policy.layers import Subject
 from .._policy.levels import Level, Side
 from .._policy.loader import METHOD_NAME, SERVICE_NAME, SIDES, WILDCARD, Policy
-from .._policy.problems import Place, UserError, printable, quote, some_of
+from .._policy.problems import Place, UserError, printable, quote, some_of, suggest, suggest_service
 from .._policy.schema import Retry
 from .effective import OFF, Value, level_values, side_values, target_values
-from .names import suggest, suggest_service
 from .reads import consequences, read_or_write
-from .service_plans import ANY_METHOD, ServicePlans, Sharers
+from .service_plans import ANY_METHOD, ServicePlans
 
 _SHARERS_IN_AN_OVERVIEW = 6
 _WIDEST_ALIGNED_VALUE = 24
@@ -159,7 +158,7 @@ def _route_block(policy: Policy, pattern: str | None) -> Iterator[str]:
     level = policy.route_level(pattern)
     sharing = "this route's own" if pattern else "shared by the requests that match no route"
     limits = (name for name in ("concurrency", "rate_limit") if getattr(level.settings, name))
-    states = [f"  state of {name}: {sharing}{_tenants(level, name)}" for name in limits]
+    states = [_state(level, name, sharing) for name in limits]
     return _block(policy, f"server: {level.subject}", level_values(policy, level), states)
 
 
@@ -177,9 +176,8 @@ def _level_block(
         remark = remarks.get(value.key) or remarks.get(value.key.partition(".")[0], "")
         values.append(value if value.text == OFF else value._replace(remark=remark or value.remark))
     states = [
-        f"  state of {sharers.mechanism}: {_sharing(sharers, level, method, most_sharers)}"
-        + _tenants(level, sharers.mechanism)
-        for sharers in plans.sharers(method)
+        _state(level, mechanism, _sharing(level, method, mechanism, named, has_unnamed, most_sharers))
+        for mechanism, named, has_unnamed in plans.sharers(method)
     ]
     if side == "client":
         states.append(f"  read or write: {read_or_write(level)}")
@@ -192,13 +190,14 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent="    ")
 
 
-def _tenants(level: Level[Any], mechanism: str) -> str:
+def _state(level: Level[Any], mechanism: str, sharing: str) -> str:
     key = getattr(getattr(level.settings, mechanism, None), "by", None)
-    return f"; separate for each value of {key}" if key else ""
+    return f"  state of {mechanism}: {sharing}" + (f"; separate for each value of {key}" if key else "")
 
 
-def _sharing(sharers: Sharers, level: Level[Any], method: str, most: int) -> str:
-    mechanism, named, has_unnamed = sharers
+def _sharing(
+    level: Level[Any], method: str, mechanism: str, named: list[str], has_unnamed: bool, most: int
+) -> str:
     if mechanism == "load_shedding":
         return "shared by the whole server"
     if has_unnamed and named:

@@ -6,7 +6,6 @@ as a rule between two keys or the range of a quoted number, is left to `check`.
 
 from collections.abc import Iterable
 
-from grpc import StatusCode
 from pydantic import BaseModel
 
 from .._policy import values
@@ -17,7 +16,6 @@ from .._policy.schema import REQUIRED, PolicyFile
 from .._policy.validation import Nesting
 from .keys import Key, keys_of
 
-_ERRORS = [code for code in StatusCode if code is not StatusCode.OK]
 _NAMES = {
     "services": f"(?:{SERVICE_NAME.pattern}|{WILDCARD.pattern})",
     "methods": METHOD_NAME.pattern,
@@ -29,17 +27,16 @@ _MERGE_KEY = {"^<<$": {"type": ["object", "array"]}}
 
 
 def policy_schema() -> Schema:
+    codes = (_code_spelling(word) for word, code in values.CODES.items() if code.name in values.ERRORS)
     definitions = {
         "off": one_word(["off", False], values.OFF_WORDS),
         "on": one_word([True], values.ON_WORDS),
         "duration": _amounts(values.SECONDS_IN) | {"examples": ["250ms", "1.5s", "1m30s"]},
         "size": _amounts(values.BYTES_IN) | {"examples": ["256KiB", "4MB"]},
         "code": either(
-            {"enum": [code.name for code in _ERRORS]},
-            {"type": "integer", "minimum": 1, "maximum": len(_ERRORS)},
-            matching(
-                "|".join(_code_spelling(word) for word, code in values.CODES.items() if code in _ERRORS)
-            ),
+            {"enum": values.ERRORS},
+            {"type": "integer", "minimum": 1, "maximum": len(values.ERRORS)},
+            matching("|".join(codes)),
         ),
     }
     root = _section(PolicyFile, "#", definitions)

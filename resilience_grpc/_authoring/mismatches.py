@@ -12,10 +12,9 @@ from .._policy.cursors import copies_between
 from .._policy.layers import Layer, is_wildcard, matches
 from .._policy.levels import Level, Side, lookup, place_in
 from .._policy.loader import Policy
-from .._policy.problems import Place, printable, quote, some_of
+from .._policy.problems import Place, printable, quote, some_of, suggest, suggest_service
 from .._policy.schema import ClientSettings
 from .._policy.stubs import fill_stub
-from .names import names_commands, suggest, suggest_service
 from .protos import Services
 from .reads import has_no_side_effects, has_side_effects, overrules_proto
 
@@ -55,7 +54,7 @@ def _strangers(
     side: Side[Any], services: Services, assumed: Collection[str]
 ) -> Iterator[tuple[Layer, list[str]]]:
     """Each entry that names nothing in the protos, with the services there that its name covers."""
-    excused = {each for each, level in side.named.items() if names_commands(level) or each.name in assumed}
+    excused = {each for each, level in side.named.items() if level.names_commands() or each.name in assumed}
     excused |= {each._replace(method="") for each in excused}
     presumed = [*(name.partition("/")[0] for name in assumed), *INFRASTRUCTURE]
     for layer in side.layers:
@@ -116,7 +115,7 @@ def misplaced_settings(policy: Policy, services: Services) -> Iterator[tuple[Pla
 def _misplaced(
     method: MethodDescriptor, level: Level[ClientSettings], has_only_streams: bool
 ) -> Iterator[tuple[str, str]]:
-    if names_commands(level):
+    if level.names_commands():
         yield (
             "isolation",
             "isolation is for @resilience.command functions and has no effect on {}; use concurrency",

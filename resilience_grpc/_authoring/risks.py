@@ -11,9 +11,8 @@ from .._policy.layers import Subject
 from .._policy.levels import Level, lookup, place_in
 from .._policy.loader import Policy
 from .._policy.problems import KeyPath, Place, quote
-from .._policy.schema import ClientSettings, Hedge, Limit, Retry, ServerSettings
+from .._policy.schema import ClientSettings, Limit, Retry, ServerSettings
 from .._policy.values import format_duration
-from .names import names_commands
 
 # What a healthy server says about a bad request.
 _ANSWERS = frozenset(
@@ -74,9 +73,9 @@ def _client_risks(level: Level[ClientSettings]) -> Iterator[Flaw]:
         if (mechanism := getattr(settings, name)) and (answers := mechanism.codes & _ANSWERS):
             codes = ", ".join(sorted(code.name for code in answers))
             yield Flaw((f"{name}.codes",), f"{name}.codes has {codes}, which a healthy server sends: {harm}")
-    if names_commands(level) and settings.concurrency and level.place_of("concurrency"):
-        yield Flaw(("concurrency",), "concurrency has no effect on a command that has isolation")
-    if names_commands(level):
+    if level.names_commands():
+        if settings.concurrency and level.place_of("concurrency"):
+            yield Flaw(("concurrency",), "concurrency has no effect on a command that has isolation")
         for key in (f"{name}.by" for name in _KEYED if lookup(settings, f"{name}.by")):
             yield Flaw((key,), f"{key} has no effect on a command, which has no metadata")
 
@@ -105,12 +104,8 @@ def _repeat_risks(settings: ClientSettings) -> Iterator[Flaw]:
         )
     if retry and timeout:
         yield from _retries_that_do_not_fit(retry, timeout)
-    if hedge and timeout:
-        yield from _hedges_that_do_not_fit(hedge, timeout)
-
-
-def _hedges_that_do_not_fit(hedge: Hedge, timeout: float) -> Iterator[Flaw]:
-    if isinstance(hedge.after, float) and (last_start := hedge.after * (hedge.max_attempts - 1)) >= timeout:
+    last_start = hedge.after * (hedge.max_attempts - 1) if hedge and isinstance(hedge.after, float) else 0
+    if hedge and timeout and last_start >= timeout:
         yield Flaw(
             ("hedge.max_attempts", "hedge.after", "timeout"),
             f"{hedge.max_attempts} attempts cannot fit in timeout ({format_duration(timeout)}): "

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._core.events import Observer
 from .._core.plans.compiler import Compiler
@@ -28,14 +28,6 @@ _STATE_IN_PLAN = {
 }
 
 
-class Sharers(NamedTuple):
-    """The methods that use one breaker, budget or limit."""
-
-    mechanism: str
-    named: list[str]
-    has_unnamed: bool
-
-
 class ServicePlans:
     """The plans of one service on one side."""
 
@@ -51,10 +43,11 @@ class ServicePlans:
             for state in self._states[method].values():
                 self._named_users[id(state)].append(method)
 
-    def sharers(self, method: str) -> Iterator[Sharers]:
+    def sharers(self, method: str) -> Iterator[tuple[str, list[str], bool]]:
+        """Each breaker, budget or limit, the named methods that use it, and whether the unnamed ones do."""
         for mechanism, state in self._states.get(method, self._states[ANY_METHOD]).items():
             has_unnamed = state is self._states[_ANOTHER_METHOD].get(mechanism)
-            yield Sharers(mechanism, self._named_users[id(state)], has_unnamed)
+            yield mechanism, self._named_users[id(state)], has_unnamed
 
     def retries_only_streams(self, method: str) -> bool:
         """With neither `retry` nor `hedge`, a stream that is resumed is retried with the defaults."""

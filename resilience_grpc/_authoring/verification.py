@@ -11,9 +11,8 @@ from .._core.plans.functions import Functions
 from .._policy.layers import is_wildcard
 from .._policy.levels import lookup
 from .._policy.loader import Policy
-from .._policy.problems import Place, Problems, quote
+from .._policy.problems import Place, Problems, quote, suggest
 from .mismatches import RealMethod, is_streaming, origin, real_methods, unfit_cursors, unfit_stubs, why_unfit
-from .names import names_commands, suggest
 from .protos import Services
 
 
@@ -52,7 +51,8 @@ def _held_to_stubs(methods: list[RealMethod]) -> list[RealMethod]:
     stubbed = [
         ((name, method, level), origin(level, "fallback.response"))
         for name, method, level in methods
-        if lookup(level.settings, "fallback.response") and not (is_streaming(method) or names_commands(level))
+        if lookup(level.settings, "fallback.response")
+        and not (is_streaming(method) or level.names_commands())
     ]
     fitting = {place for (_, method, level), place in stubbed if why_unfit(method, level) is None}
     return [each for each, place in stubbed if place not in fitting or each[2].subject.service.strip("*")]

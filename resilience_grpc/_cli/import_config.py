@@ -1,9 +1,6 @@
 import argparse
-import sys
 
-from .._authoring.config_reader import ConfigError
 from .._authoring.service_config import import_file
-from . import FOUND_PROBLEMS
 from .policy_options import add_proto_options, services_of
 
 
@@ -15,9 +12,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        print(import_file(arguments.file, services_of(arguments)), end="")
-    except ConfigError as error:
-        print(error, file=sys.stderr)
-        return FOUND_PROBLEMS
+    print(import_file(arguments.file, services_of(arguments)), end="")
     return 0

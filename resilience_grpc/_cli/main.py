@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from types import ModuleType
 
-from .._policy.problems import PolicyError, UserError
+from .._policy.problems import ConfigError, PolicyError, UserError
 from . import CANNOT_RUN, FOUND_PROBLEMS
 
 _INTERRUPTED = 130
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _run(argv)
         sys.stdout.flush()
         return status
-    except PolicyError as error:
+    except (PolicyError, ConfigError) as error:
         print(error, file=sys.stderr)
         return FOUND_PROBLEMS
     except UserError as error:

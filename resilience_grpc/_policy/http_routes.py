@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from .problems import quote
@@ -25,15 +24,8 @@ class Wildcard(Enum):
     REST = "*"
 
 
-class Pattern(NamedTuple):
-    """Two spellings that match the same requests are equal."""
-
-    method: str | None
-    segments: tuple[str | Wildcard, ...]
-
-
-def parse_pattern(text: str) -> Pattern:
-    """Raises ValueError for a pattern that would not match what its author meant."""
+def parse_pattern(text: str) -> tuple[str | None, list[str | Wildcard]]:
+    """Its method and segments. Raises ValueError if it would not match what its author meant."""
     match = ROUTE_PATTERN.fullmatch(text)
     if match is None or not match[2].isprintable():
         raise ValueError(f"{quote(text)} is not a route such as 'GET /books/{{id}}' or '/books/*'")
@@ -46,7 +38,7 @@ def parse_pattern(text: str) -> Pattern:
     if len(parts) > MAX_SEGMENTS:
         raise ValueError(f"{quote(text)} has more than the limit of {MAX_SEGMENTS} segments")
     segments = [_segment(part, is_last=count == len(parts)) for count, part in enumerate(parts, 1)]
-    return Pattern(method and method.upper(), tuple(segments))
+    return method and method.upper(), segments
 
 
 def names_a_probe(pattern: str) -> bool:
@@ -87,10 +79,10 @@ class RouteTable:
         self._root = _Node()
 
     def add(self, text: str) -> None:
-        pattern, node = parse_pattern(text), self._root
-        for segment in pattern.segments:
+        (method, segments), node = parse_pattern(text), self._root
+        for segment in segments:
             node = node.children.setdefault(segment, _Node())
-        if (first := node.by_method.setdefault(pattern.method, text)) != text:
+        if (first := node.by_method.setdefault(method, text)) != text:
             raise ValueError(f"{quote(text)} matches the same requests as {quote(first)}; keep one")
 
     def match(self, method: str, path: str, prefix: str = "") -> str | None:
@@ -107,7 +99,8 @@ class RouteTable:
 
 
 def _literals_in(pattern: str) -> int:
-    return sum(isinstance(segment, str) for segment in parse_pattern(pattern).segments)
+    _, segments = parse_pattern(pattern)
+    return sum(isinstance(segment, str) for segment in segments)
 
 
 def _search(node: _Node, method: str, segments: list[str], depth: int) -> str | None:

@@ -61,6 +61,10 @@ class Level(Generic[S]):
         """Whether a service or a method writes a dotted key, even if a target's defaults go over it."""
         return any(not layer.is_for_every_service for layer in self.writers_of(key))
 
+    def names_commands(self) -> bool:
+        """Whether the name is a command's and not gRPC's. `isolation` under `defaults` says nothing of it."""
+        return bool(getattr(self.settings, "isolation", None)) and self.is_set_by_name("isolation")
+
     def limit_for_streams(self, key: str) -> float | None:
         """A time limit meant for every call must not cut a watch that is meant to last, so it is skipped."""
         for level in self.lineage():

@@ -3,7 +3,7 @@
 import copy
 import difflib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 KeyPath = tuple[str | int, ...]
@@ -41,6 +41,10 @@ class PolicyError(ValueError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))
+
+
+class ConfigError(Exception):
+    """Every value of a service config that cannot be read, one on each line."""
 
 
 class UserError(Exception):
@@ -120,7 +124,20 @@ def _nearest(word: str, valid: tuple[str, ...]) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
-def suggestion(word: str, valid: Iterable[str]) -> str:
-    names = list(valid)
-    match = nearest(word, names)
-    return f"did you mean {match!r}?" if match else f"expected one of: {', '.join(names)}"
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message, which is empty if nothing is near."""
+    match = nearest(name, known)
+    return f"; did you mean {match!r}?" if match else ""
+
+
+def suggest_service(name: str, known: Collection[str]) -> str:
+    # The usual mistake is a missing or wrong package, which can be most of the name.
+    bare = name.rpartition(".")[2].lower()
+    namesakes = [service for service in known if service.rpartition(".")[2].lower() == bare]
+    if namesakes:
+        return suggest(name, namesakes) or f"; did you mean {namesakes[0]!r}?"
+    return suggest(name, known)
+
+
+def suggestion(word: str, valid: Collection[str]) -> str:
+    return suggest(word, valid).removeprefix("; ") or f"expected one of: {', '.join(valid)}"

@@ -43,6 +43,7 @@ CODES = {
     **{code.name.replace("_", "").lower(): code for code in StatusCode},
     **{str(code.value[0]): code for code in StatusCode},
 }
+ERRORS = [code.name for code in StatusCode if code is not StatusCode.OK]
 CODE_SEPARATOR = r"(?<=[a-z])[\s_-](?=[a-z])"
 PERCENTILE = r"[pP][5-9][0-9](?:\.[0-9]{1,2})?"
 FIELD_PATH = r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z_][A-Za-z0-9_]*)*"
@@ -246,8 +247,7 @@ def status_code(value: object) -> StatusCode:
     text = _text(value, "a status code")
     code = CODES.get(re.sub(CODE_SEPARATOR, "", text))
     if code is None:
-        errors = (code.name for code in StatusCode if code is not StatusCode.OK)
-        raise ValueError(f"unknown status code {quote(value)}; {suggestion(text, errors)}")
+        raise ValueError(f"unknown status code {quote(value)}; {suggestion(text, ERRORS)}")
     return code
 
 
