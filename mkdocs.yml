@@ -34,7 +34,6 @@ nav:
       - Load shedding: load-shedding.md
       - Concurrency limits: concurrency-limits.md
       - Rate limits: rate-limits.md
-      - Throttling: throttling.md
       - Tenants: tenants.md
       - Fallbacks: fallbacks.md
       - Collapsing and batching: collapsing.md
