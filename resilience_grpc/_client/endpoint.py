@@ -1,8 +1,9 @@
 """Where an attempt is sent, and the one way of sending it."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
@@ -23,7 +24,8 @@ Verb = Literal["call", "with_call", "future", "independent_future"]
 _BEFORE_CONNECTING = 65536  # Bytes kept of an upload, in case its replica turns out to be gone.
 
 
-class Endpoint(NamedTuple):
+@dataclass(slots=True)
+class Endpoint:
     """One method of one channel."""
 
     look_beneath: Callable[[], Continuation | None]
@@ -31,7 +33,9 @@ class Endpoint(NamedTuple):
     with_call: Invoke | None = None
     future: Invoke | None = None
     independent_future: Invoke | None = None
-    keep: Callable[[Any], Requests | None] | None = None  # Serialises a request for all its attempts.
+    # Sends a request that is serialised already. `serialize` gives None for one that must go as it is.
+    call_with_bytes: Invoke | None = None
+    serialize: Callable[[Any], bytes | None] | None = None
 
     @property
     def channel(self) -> Any:

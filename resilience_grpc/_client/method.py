@@ -5,7 +5,6 @@ from typing import Any
 
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
-from .._core.client.fast_path import leave_fast_path
 from .._core.client.lease import Lease
 from .._core.messages import copy_of
 from .._core.plans.plans import ClientPlan
@@ -81,6 +80,8 @@ class Method:
 
     def new_call(self, timeout: float | None, metadata: Any) -> ClientCall:
         plan, now = self._plan if self._epoch is self._registry.epoch else self.plan(), clock.now()
+        if self._balancer is None and not plan.tenant_keys:
+            return ClientCall(plan, timeout, now, self._writes)
         if self._config and (longest := self._config.timeout) is not None:
             timeout = longest if timeout is None else min(timeout, longest)
         if metadata and plan.tenant_keys:
@@ -89,10 +90,6 @@ class Method:
         balancer = None if self.attachment.is_closed else self._balancer
         affinity_key = balancer.key_in(metadata) if balancer and metadata else None
         return ClientCall(plan, timeout, now, self._writes, balancer, affinity_key)
-
-    def may_go_fast(self, call: ClientCall, wait_for_ready: bool | None) -> bool:
-        may_wait = call.balancer and (wait_for_ready or call.plan.wait_for_ready or self._config)
-        return call.plan.is_fast and not (may_wait or self._hints.hints)
 
     def prepare(
         self, call: ClientCall, requests: Requests, options: Options, is_future: bool = False
@@ -118,7 +115,7 @@ class Method:
         return self.endpoint if connection is None or self._endpoints is None else self._endpoints[connection]
 
     def leave_fast_path(self, call: ClientCall) -> Attempt:
-        attempt = leave_fast_path(call)
+        attempt = call.leave_fast_path()
         attempt.endpoint = self.endpoint_for(attempt.lease)
         return attempt
 

@@ -33,8 +33,10 @@ _MOST_FAILURES = 1000
 
 class OutboundCall(Protocol):
     interrupt: Callable[[], object] | None
-    is_read: bool
     streams_responses: bool
+
+    @property
+    def is_read(self) -> bool: ...
 
     @property
     def destination(self) -> Hashable: ...

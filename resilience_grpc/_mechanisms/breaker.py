@@ -144,7 +144,7 @@ class Breaker:
         if self._slow_at:
             with self._lock:
                 self._slow_at.pop(holder, None)
-        window.add(now, 1, 0)
+        window.add(now)
         return True
 
     def settle(

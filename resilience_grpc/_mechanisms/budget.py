@@ -20,9 +20,7 @@ class Budget:
             self._ratio = settings.ratio
             self._reserve = math.ceil(settings.min_per_second * settings.window - _ROUNDING)
             self._window = self._window.resized(settings.window)
-
-    def deposit(self, now: float) -> None:
-        self._window.add(now, 1, 0)
+            self.deposit = self._window.add  # For each first attempt, with the time.
 
     def deposit_for_one_retry(self, calls: float, now: float) -> None:
         """That many calls, but no more than pay for one retry: a busy stream must not fund a storm."""

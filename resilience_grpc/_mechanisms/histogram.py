@@ -4,7 +4,6 @@ Snapshots of different processes and releases are added bin by bin, so the bins 
 """
 
 import math
-from array import array
 from bisect import bisect
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ BINS = 224  # Up to about 40 minutes.
 _SHORTEST = 1e-5
 _GROWTH = 1.09
 
-bin_of = partial(bisect, array("d", (_SHORTEST * _GROWTH**index for index in range(1, BINS))))
+bin_of = partial(bisect, [_SHORTEST * _GROWTH**index for index in range(1, BINS)])
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,24 +10,14 @@ class RollingWindow:
     Adding takes no lock. An owner that acts on the counts holds its own.
     """
 
-    __slots__ = (
-        "_bucket",
-        "_bucket_ends",
-        "_lock",
-        "_marked",
-        "_slot",
-        "_totals",
-        "length",
-        "marked",
-        "total",
-    )
+    __slots__ = ("_bucket", "_bucket_ends", "_lock", "_marked", "_totals", "length", "marked", "total")
 
     def __init__(self, length: float) -> None:
         self.length = length
         self._lock = threading.Lock()
         self._totals = [0] * _BUCKETS
         self._marked = [0] * _BUCKETS
-        self._bucket = self._slot = 0
+        self._bucket = 0
         self._bucket_ends = -math.inf
         self.total = self.marked = 0
 
@@ -35,13 +25,11 @@ class RollingWindow:
         """Counts do not carry over into buckets of another width."""
         return self if length == self.length else RollingWindow(length)
 
-    def add(self, now: float, total: int, marked: int) -> None:
+    def add(self, now: float, total: int = 1, marked: int = 0) -> None:
         if now >= self._bucket_ends:
             self._roll(now)
-        self._totals[self._slot] += total
         self.total += total
         if marked:
-            self._marked[self._slot] += marked
             self.marked += marked
 
     def expire(self, now: float) -> None:
@@ -53,8 +41,12 @@ class RollingWindow:
         with self._lock:
             if now < self._bucket_ends:
                 return
+            # The bucket that ends gets whatever has been added since it began.
+            self._totals[self._bucket % _BUCKETS] = self.total - sum(self._totals)
+            self._marked[self._bucket % _BUCKETS] = self.marked - sum(self._marked)
             for passed in range(max(self._bucket + 1, bucket - _BUCKETS + 1), bucket + 1):
-                self._totals[passed % _BUCKETS] = self._marked[passed % _BUCKETS] = 0
-            # Summed afresh, so that no race with `add` can leave a lasting error.
-            self.total, self.marked = sum(self._totals), sum(self._marked)
-            self._bucket, self._slot, self._bucket_ends = bucket, bucket % _BUCKETS, (bucket + 1) * width
+                slot = passed % _BUCKETS
+                self.total -= self._totals[slot]
+                self.marked -= self._marked[slot]
+                self._totals[slot] = self._marked[slot] = 0
+            self._bucket, self._bucket_ends = bucket, (bucket + 1) * width

@@ -237,16 +237,18 @@ _METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
 
 def may_reject_metadata(metadata: Any) -> bool:
     """grpc.aio would tell that only to whoever awaits the attempt, and would never end it."""
-    for pair in metadata:
-        if len(pair) != 2 or not isinstance(pair[0], str) or type(value := pair[1]) is not _kind_of(pair[0]):
-            return True
-        if isinstance(value, str) and not (value.isascii() and value.isprintable()):
-            return True
+    try:
+        for key, value in metadata:
+            kind = _kind_of(key)
+            if type(value) is not kind or (kind is str and not (value.isascii() and value.isprintable())):
+                return True
+    except (TypeError, ValueError):  # It is no pair, or its key is no string.
+        return True
     return False
 
 
 @lru_cache(maxsize=1024)
-def _kind_of(key: str) -> type | None:
+def _kind_of(key: str) -> Any:
     """The type of a metadata key's values. None for a key that is not valid."""
     return (bytes if key.endswith("-bin") else str) if _METADATA_KEY.fullmatch(key) else None
 

@@ -13,10 +13,7 @@ from tests.support.core import (
     ClientCall,
     ClientPlan,
     Reply,
-    begin_fast,
     classify,
-    leave_fast_path,
-    succeed_fast,
     take_snapshot,
 )
 from tests.support.plans import Route
@@ -40,7 +37,7 @@ def history(events, is_fast):
         now += pause
         if not isinstance(event, StatusCode):
             call = ClientCall(plan, event, now)
-            if is_fast and begin_fast(call):
+            if is_fast and call.begin_fast():
                 running.append((call, None))
                 seen.append(call.terms(now))
             elif isinstance(step := call.begin(now), Attempt):
@@ -51,9 +48,9 @@ def history(events, is_fast):
         elif running:
             call, attempt = running.pop(0)
             if attempt is None and event is OK:
-                succeed_fast(call, None, now)
+                call.succeed_fast(None, now)
             else:
-                attempt = attempt or leave_fast_path(call)
+                attempt = attempt or call.leave_fast_path()
                 call.finish(attempt, Reply(event), classify(Reply(event), plan, attempt.progress(now)), now)
                 call.close(now)
         seen.append(take_snapshot(node.registry, now))

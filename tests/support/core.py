@@ -3,7 +3,6 @@
 from resilience_grpc._core.classify import Reply, classify
 from resilience_grpc._core.client.attempt import Attempt
 from resilience_grpc._core.client.call import ClientCall
-from resilience_grpc._core.client.fast_path import begin_fast, leave_fast_path, succeed_fast
 from resilience_grpc._core.plans import states
 from resilience_grpc._core.plans.plans import FAST_FIELDS, ClientPlan
 from resilience_grpc._core.server.call import RUN, Respond, Wait
@@ -63,19 +62,16 @@ __all__ = [
     "Shedder",
     "State",
     "Wait",
-    "begin_fast",
     "classify",
     "drive_by_callbacks",
     "format_header",
     "full_jitter",
     "is_worth_waiting",
-    "leave_fast_path",
     "level_of",
     "metrics",
     "read_header",
     "read_trailer",
     "states",
-    "succeed_fast",
     "take_snapshot",
     "tenants",
     "watcher",

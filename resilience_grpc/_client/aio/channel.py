@@ -15,7 +15,7 @@ from ..endpoint import Endpoint
 from ..handled import handled
 from ..method import Methods, looking_beneath
 from ..probers import Prober, Tasks
-from .kept_request import Keeper
+from .kept_request import serializing_early
 from .method import AioMethod
 
 
@@ -74,16 +74,15 @@ _KINDS: dict[Shape, type[AioMethod]] = {
 def aio_endpoint(
     channel: Any, attachment: Attachment, shape: Shape, method: str, *args: Any, **kwargs: Any
 ) -> Endpoint:
-    look_beneath, keep = looking_beneath(channel, *args, **kwargs), None
-    serializer = args[0] if args else kwargs.get("request_serializer")
-    is_protobuf = shape is UNARY_UNARY and getattr(serializer, "__name__", None) == "SerializeToString"
-    if is_protobuf and serializer and (interceptors := own_interceptors(channel)) is not None:
-        keeper = Keeper(serializer, interceptors)
-        keep, kept = keeper.keep, keeper.serialize
-        args, kwargs = ((kept, *args[1:]), kwargs) if args else (args, kwargs | {"request_serializer": kept})
     inner = getattr(channel, shape.name)(handled(method), *args, **kwargs)
     invoke = attachment.complete(inner) if attachment.complete else inner.__call__
-    return Endpoint(look_beneath, invoke, keep=keep)
+    endpoint = Endpoint(looking_beneath(channel, *args, **kwargs), invoke)
+    serializer = args[0] if args else kwargs.pop("request_serializer", None)
+    is_protobuf = shape is UNARY_UNARY and getattr(serializer, "__name__", None) == "SerializeToString"
+    if is_protobuf and (interceptors := own_interceptors(channel)) is not None:
+        endpoint.serialize = serializing_early(serializer, interceptors)
+        endpoint.call_with_bytes = channel.unary_unary(method, None, *args[1:], **kwargs).__call__
+    return endpoint
 
 
 class AioChannel(grpc.aio.Channel):

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 import grpc
 
 from ..._core.client.call import FAST, ClientCall
-from ..._core.client.fast_path import succeed_fast
 from ..._runtime import clock
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..attachment import Attachment
@@ -29,8 +28,7 @@ class Origin(Protocol):
 class FastCall(PromisedCall):
     """A call that is simply awaited and succeeds needs no driver. Any other use of it makes one."""
 
-    _full: Any = None
-    _is_awaited = False
+    __del__ = tuple  # grpcio's finaliser has nothing to do here, and a built-in does nothing most quickly.
 
     def __init__(
         self,
@@ -42,6 +40,8 @@ class FastCall(PromisedCall):
         options: Options,
     ) -> None:
         self._call, self._handle, self._scheduler = call, handle, scheduler
+        self._full: Any = None
+        self._is_awaited = False
         self._for_retries = origin, requests, options, copy_context()
         scheduler.open_calls[self] = origin.attachment
         if call.request is not None:
@@ -79,7 +79,7 @@ class FastCall(PromisedCall):
             else:
                 if response is not None and self._full is None and call.state is FAST:
                     del self._scheduler.open_calls[self]
-                    succeed_fast(call, trailers, clock.now())
+                    call.succeed_fast(trailers, clock.now())
                     return response
         return (yield from self._full_call().__await__())
 

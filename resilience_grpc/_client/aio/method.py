@@ -6,8 +6,8 @@ from typing import Any
 
 import grpc
 
+from ..._core.classify import LOCAL_FAILURE
 from ..._core.client.call import FAST, ClientCall
-from ..._core.client.fast_path import begin_fast, fail_to_send
 from ..._core.context import current_request
 from ..._core.unary.batch import BatchContext
 from ..._core.unary.key import Invocation
@@ -22,6 +22,7 @@ from ..method import Method
 from . import call as aio_call
 from .driver import AioDriver
 from .fast_call import FastCall
+from .kept_request import restored
 from .transport import AioPromise, AioTransport, DriverFor
 from .upload import AioUpload, Writes
 
@@ -75,21 +76,23 @@ class AioMethod(Method):
         if metadata is not None:
             metadata = with_header(metadata, None)
         options = metadata, credentials, wait_for_ready, compression
-        scheduler = self._scheduler_for_call()
+        if (scheduler := self._scheduler) is None or self.attachment.is_closed:
+            scheduler = self._scheduler_for_call()
         call = self.new_call(timeout, metadata)
         try:
-            is_usual = self.may_go_fast(call, wait_for_ready) and not (
-                metadata and may_reject_metadata(metadata)
-            )
-            if is_usual and begin_fast(call, self._connection):
+            is_unusual = self._hints.hints or (metadata and may_reject_metadata(metadata))
+            if not is_unusual and call.begin_fast(self._connection, wait_for_ready or self._config):
                 endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
-                kept = endpoint.keep(request) if endpoint.keep else None
-                requests = kept or frozen_request(request, call, endpoint)
                 timeout, header = call.terms(call.started_at)
-                handle = send(endpoint.call, call.plan, kept or request, timeout, header, options)
+                if endpoint.serialize and (data := endpoint.serialize(request)) is not None:
+                    requests: Requests = partial(restored, request, data)
+                    handle = send(endpoint.call_with_bytes, call.plan, data, timeout, header, options)
+                else:
+                    requests = frozen_request(request, call, endpoint)
+                    handle = send(endpoint.call, call.plan, request, timeout, header, options)
                 return FastCall(call, handle, self, scheduler, requests, options)
         except BaseException:
-            fail_to_send(call, clock.now())
+            call.end_fast(LOCAL_FAILURE, clock.now())
             raise
         return self._start(call, scheduler, request, options)
 
@@ -105,7 +108,7 @@ class AioMethod(Method):
             driver.start()
             return aio_call.UnaryUnaryCall(driver)
         driver.needs_watcher = True
-        invocation = self._invocation(call.plan, requests(None), options, may_change=True)
+        invocation = self._invocation(call.plan, requests(None), options, may_change=False)
         return self._promised(call, scheduler, invocation, lambda *_: driver)
 
     def driver(

@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import grpc
 
-from ..._core.client.call import ClientCall
-from ..._core.client.fast_path import begin_fast, succeed_fast
 from ..._core.wire import with_header
 from ..._runtime import clock
 from ..._runtime.grpcio_compat import independent_future, protect_lock_of_call, protect_lock_of_channel
@@ -36,9 +34,21 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
         options = metadata, credentials, wait_for_ready, compression
         call = self.new_call(timeout, metadata)
         try:
-            if self.may_go_fast(call, wait_for_ready) and begin_fast(call, self._connection):
-                return self._block_fast(call, _with_call, request, options)
-            return self.block(call, _with_call, request, options)
+            if self._hints.hints or not call.begin_fast(self._connection, wait_for_ready or self._config):
+                return self.block(call, _with_call, request, options)
+            endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
+            timeout, header = call.terms(call.started_at)
+            has_call = _with_call or call.request is not None
+            invoke = endpoint.with_call if has_call else endpoint.call
+            try:
+                result = send(invoke, call.plan, request, timeout, header, options)
+            except Exception as error:
+                failures = [error]  # Handled outside this block, or later errors would be chained to it.
+            else:
+                call.succeed_fast(result[1].trailing_metadata() if call.request else None, clock.now())
+                return result if has_call is _with_call else result[0]
+            pair = self.take_over(call, request, options, failures.pop())
+            return pair if _with_call else pair[0]
         except BaseException:
             call.close(clock.now())
             raise
@@ -48,21 +58,6 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
 
     def future(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         return self.start(request, *_arguments(*args, **kwargs))
-
-    def _block_fast(self, call: ClientCall, with_call: bool, request: Any, options: Options) -> Any:
-        endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
-        timeout, header = call.terms(call.started_at)
-        has_call = with_call or call.request is not None
-        invoke = endpoint.with_call if has_call else endpoint.call
-        try:
-            result = send(invoke, call.plan, request, timeout, header, options)
-        except Exception as error:
-            failures = [error]  # It is handled outside this block, or later errors would be chained to it.
-        else:
-            succeed_fast(call, result[1].trailing_metadata() if call.request else None, clock.now())
-            return result if has_call is with_call else result[0]
-        pair = self.take_over(call, request, options, failures.pop())
-        return pair if with_call else pair[0]
 
 
 class _UnaryStream(SyncMethod, grpc.UnaryStreamMultiCallable):  # type: ignore[type-arg]
@@ -110,9 +105,9 @@ def sync_endpoint(
 ) -> Endpoint:
     inner = getattr(channel, shape.name)(handled(method), *args, **kwargs)
     # Calling the object itself, and not its `__call__`, would build a dict of the keywords.
-    endpoint = Endpoint(looking_beneath(channel, *args, **kwargs), inner.__call__)
+    look_beneath, invoke = looking_beneath(channel, *args, **kwargs), inner.__call__
     if shape.streams_responses:
-        return endpoint
+        return Endpoint(look_beneath, invoke)
 
     def independent(*args: Any, **kwargs: Any) -> Any:
         started = independent_future(inner, attachment.threads.run_on_worker)(*args, **kwargs)
@@ -122,8 +117,7 @@ def sync_endpoint(
 
     # A channel that only delegates may offer no more than its user needs.
     with_call = attachment.complete(inner) if attachment.complete else inner.with_call
-    future = getattr(inner, "future", None)
-    return endpoint._replace(with_call=with_call, future=future, independent_future=independent)
+    return Endpoint(look_beneath, invoke, with_call, getattr(inner, "future", None), independent)
 
 
 class SyncChannel(grpc.Channel):

@@ -10,6 +10,9 @@
 A driver repeats `begin`, sends the attempt, and gives its verdict to `finish`, until the call is `settled`.
 Whatever happens it then calls `close`, which gives back anything still held.
 
+The usual call is one attempt that nothing opposes, and that succeeds. It needs no driver, only `begin_fast`
+and `succeed_fast`. Those decide nothing: at the first sign of anything else, a driver takes the call over.
+
 - Nothing starts past the deadline, or once the request being served has abandoned the call.
 - Each attempt has one lease, and nothing is held between attempts.
 - `gates` decides whether an attempt may go, `routing` where, and `retries` whether another may follow.
@@ -29,7 +32,7 @@ from ..._mechanisms.dependency import Dependency
 from ..._mechanisms.latency_tracker import LatencyTracker
 from ..._mechanisms.overload.admit_hints import AdmitHints
 from ..._mechanisms.replicas.balancer import Balancer
-from ..._mechanisms.replicas.replica import Connection
+from ..._mechanisms.replicas.replica import Connection, Connectivity
 from ..._mechanisms.statistics import Outcome
 from ..._mechanisms.ticket import Ticket
 from ..._mechanisms.write_counter import WriteCounter
@@ -37,6 +40,7 @@ from ..._policy.values import Priority
 from ..classify import (
     ABANDONED,
     OUT_OF_TIME,
+    SUCCESS,
     Reply,
     Source,
     Verdict,
@@ -47,7 +51,7 @@ from ..classify import (
 from ..context import FOREVER, chosen_priority, current_request
 from ..plans.plans import ClientPlan
 from ..refusals import Reason, Refusal
-from ..wire import Trailer, format_header
+from ..wire import Metadata, Trailer, format_header, read_trailer
 from .attempt import Attempt
 from .gates import leave_queue, pass_gates, refusal_at_gates
 from .journal import Journal
@@ -72,13 +76,15 @@ class State(IntEnum):
 # Looking a member up on its enum is slow enough to show on a healthy call.
 NEW, FAST, WAITING, RUNNING, SETTLED, REPORTED = State
 _OK, _NORMAL, _NEVER = StatusCode.OK, Priority.NORMAL, math.inf
+_SUCCEEDED, _SERVING = int(Outcome.SUCCESS), Connectivity.SERVING
+_SIDE_EFFECTS = Trailer(side_effects=True)
+_get_request, _get_priority = current_request.get, chosen_priority.get
 _END_OF_REQUEST = (Reason.DEADLINE, Reason.CANCELLED)
 _NO_HEARING = (StatusCode.UNAVAILABLE, StatusCode.RESOURCE_EXHAUSTED)
 
 
 class ClientCall:
     # Class-level defaults, so that a healthy call pays only for what it changes.
-    state = NEW
     code = StatusCode.CANCELLED
     verdict = ABANDONED
     attempts_made = 0
@@ -108,12 +114,14 @@ class ClientCall:
         affinity_key: int | None = None,
     ) -> None:
         """`writes` is the channel's, and stands for that channel where there is no target."""
-        self.plan, self.is_read, self.writes, self.balancer = plan, plan.is_read, writes, balancer
-        self.started_at, self.affinity_key = now, affinity_key
-        deadline = now + plan.timeout
-        if timeout is not None and not (timeout >= FOREVER or timeout >= plan.timeout):
+        self.plan, self.writes, self.balancer = plan, writes, balancer
+        self.state, self.started_at, self.affinity_key = NEW, now, affinity_key
+        if timeout is None or timeout >= plan.timeout or timeout >= FOREVER:
+            deadline = now + plan.timeout
+        else:
             deadline = now + timeout if timeout > 0 else now
-        request = current_request.get()
+        request, priority = _get_request(), _get_priority()
+        self._may_have_header = request is not None or priority is not None or plan.baggage
         if request is None or request.is_over:
             request = None
         else:
@@ -128,7 +136,7 @@ class ClientCall:
                 request.note_write()
             if plan.idempotent is False:
                 request.expect_side_effects()
-        if (priority := chosen_priority.get()) is not None:
+        if priority is not None:
             self.priority = priority
         plan.statistics.open[self] = now
 
@@ -209,6 +217,10 @@ class ClientCall:
         return self.plan.target or self.writes, self.plan.method
 
     @property
+    def is_read(self) -> bool:
+        return self.plan.is_read
+
+    @property
     def is_stream(self) -> bool:
         return self.plan.streaming
 
@@ -246,11 +258,13 @@ class ClientCall:
 
     def terms(self, now: float) -> tuple[float | None, str | None]:
         """The timeout and header of an attempt that starts now."""
-        plan, seconds, retries = self.plan, self.deadline - now, self._retries
+        plan, seconds = self.plan, self.deadline - now
         if plan.attempt_timeout < seconds:
             seconds = plan.attempt_timeout
         timeout = None if seconds == _NEVER else seconds
-        if retries is None:
+        if self.state is FAST and not self._may_have_header:
+            return timeout, None
+        if (retries := self._retries) is None:
             count, is_sealed = self._inherited_count
         else:
             count, is_sealed = retries.count, retries.count_is_unknown or retries.is_sealed
@@ -265,21 +279,62 @@ class ClientCall:
 
     # Its changes of state.
 
-    def go_fast(self) -> Lease:
-        self.lease, self.state = Lease(self.plan), FAST
-        return self.lease
+    def begin_fast(self, connection: Connection | None = None, waits_for_ready: object = False) -> bool:
+        """True if the first attempt may be sent now. After False, the call goes on to `begin`.
 
-    def turn_back(self) -> None:
-        """From FAST, with nothing sent. The lease goes on to `begin`."""
-        self.state = NEW
+        `connection` is that of a channel with no balancer, for a plan that may not run twice.
+        """
+        plan, now, request, balancer = self.plan, self.started_at, self.request, self.balancer
+        if not plan.is_fast or now >= self.deadline:
+            return False
+        if request is not None and (request.cancelled or request.failures or now >= request.deadline):
+            return False
+        if connection is not None and connection.connectivity() is not _SERVING:
+            return False
+        replica = None
+        if balancer is not None and (
+            waits_for_ready
+            or plan.wait_for_ready
+            or (replica := balancer.pick_if_calm(now, self.affinity_key)) is None
+        ):
+            return False
+        self.lease = lease = Lease(plan)
+        if not lease.start_if_calm(replica, now):
+            return False
+        self.state = FAST
+        return True
 
-    def succeed(self) -> None:
-        """From FAST, once the lease has given everything back."""
+    def succeed_fast(self, trailers: Metadata | None, now: float) -> None:
+        plan, request, latency = self.plan, self.request, now - self.started_at
+        assert self.lease is not None
+        if not self.lease.succeed_if_calm(self.balancer, latency, now):
+            self.end_fast(SUCCESS._replace(trailers=trailers), now)
+            return
+        self.count_write()
         self.lease, self.state = None, REPORTED
-        if self.request is not None:
-            self.request.calls.pop(self, None)
+        if request is not None:
+            if plan.idempotent is False:
+                request.learn(_SIDE_EFFECTS)
+            if trailers:
+                request.learn(read_trailer(trailers)._replace(pushback=None, contained=False))
+            request.calls.pop(self, None)
             self.interrupt = None
-        self.plan.statistics.open.pop(self, None)
+        statistics = plan.statistics
+        statistics.open.pop(self, None)
+        statistics.record(_SUCCEEDED, latency, 1, now)
+
+    def leave_fast_path(self) -> Attempt:
+        """The attempt that is under way, for a driver to take over."""
+        assert self.lease is not None
+        return self.start_attempt(self.lease, self.started_at)
+
+    def end_fast(self, reply: Reply, now: float) -> None:
+        """With a reply that no attempt can follow."""
+        if self.state is FAST:
+            attempt = self.leave_fast_path()
+            self.finish(attempt, reply, classify(reply, self.plan, attempt.progress(now)), now)
+        self.close(now)
+        self.publish()
 
     def begin(self, now: float) -> Attempt | Ticket | Refusal:
         """The next attempt, a ticket to wait on before asking again, or the reason that there is none."""
@@ -330,7 +385,7 @@ class ClientCall:
 
     def count_write(self) -> None:
         """Before the caller learns of a reply, which may tell it that something has been written."""
-        if not self.is_read and self.writes is not None:
+        if not self.plan.is_read and self.writes is not None:
             self.writes.ended += 1
 
     def finish(self, attempt: Attempt, reply: Reply, verdict: Verdict, now: float) -> float | None:

@@ -5,8 +5,11 @@ from collections.abc import Callable
 
 from ..._mechanisms.breaker import OnChange
 from ..._mechanisms.dependency import Dependency
+from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.replica import Connection, Replica
 from ..plans.plans import ClientPlan
+
+_NEVER = math.inf
 
 
 class Lease:
@@ -31,6 +34,38 @@ class Lease:
     def __init__(self, plan: ClientPlan) -> None:
         self.plan = plan
 
+    def start_if_calm(self, replica: Replica | None, now: float) -> bool:
+        """For a first attempt, if no gate has anything to decide. After False, it goes on to the gates."""
+        plan, generation = self.plan, None
+        if plan.breaker is not None and (generation := plan.breaker.pass_if_calm(now)) is None:
+            return False
+        if plan.rate_limiter is not None and not self.take_token(now):
+            return False
+        if plan.limiter is not None and not plan.limiter.take(self):
+            return False
+        self.generation = generation
+        if plan.rate_limiter is not None or plan.slow_call != _NEVER:
+            self.start(now)
+        if replica is not None:
+            self.take_replica(replica)
+        if plan.budget is not None:
+            plan.budget.deposit(now)
+        return True
+
+    def succeed_if_calm(self, balancer: Balancer | None, latency: float, now: float) -> bool:
+        """Gives everything back, unless this success is slow or might move the breaker."""
+        plan = self.plan
+        if latency >= plan.slow_call:
+            return False
+        if plan.breaker is not None and not plan.breaker.settle_if_calm(self, self.generation, now):
+            return False
+        if balancer is not None and (replica := self.replica) is not None:
+            replica.calls.discard(self)
+            balancer.record_success(replica, plan.method, latency, now)
+        if plan.limiter is not None:
+            plan.limiter.release(self, now)
+        return True
+
     def take_token(self, now: float) -> bool:
         """The rate limit is asked only once."""
         if self.plan.rate_limiter is not None and not (self.has_token or self.token_due_in):
@@ -42,7 +77,7 @@ class Lease:
         """The attempt is being sent."""
         plan = self.plan
         self.has_token = False
-        if plan.slow_call != math.inf and plan.breaker and self.generation is not None and not self._is_timed:
+        if plan.slow_call != _NEVER and plan.breaker and self.generation is not None and not self._is_timed:
             plan.breaker.time(self, self.generation, now + plan.slow_call)
             self._is_timed = True
 
