@@ -37,6 +37,7 @@ from ._mechanisms.write_counter import WriteCounter
 from ._policy.loader import Policy, PolicyText, load_sources, load_text, read_files
 from ._runtime import clock
 from ._runtime.forks import after_fork
+from ._runtime.grpcio_compat import address_of
 from ._runtime.platform import check_platform
 from ._runtime.renewer import Renewer
 from ._runtime.scope import PriorityName, priority_named
@@ -163,11 +164,12 @@ class Resilience:
     ) -> grpc.Channel | grpc.aio.Channel:
         """A channel of the same kind with the client policies applied.
 
-        `target` is a name that keeps the state of two backends of one service apart. If the channel has
+        `target` names the backend in policies and metrics, and gives it limits of its own. If the channel has
         interceptors or is not grpcio's own, its callers share no responses unless `trust_interceptors` says
         that nothing in it adds a caller's identity.
         """
         attachment = self._attachment(target, trust_interceptors)
+        attachment.backend = address_of(channel) if target is None else None
         attachment.writes = self._write_counters.setdefault(id(channel), attachment.writes)
         if isinstance(channel, grpc.aio.Channel):
             attachment.complete = aio_call_of
@@ -194,7 +196,7 @@ class Resilience:
         `target` names the backend in policies and metrics, and is the address by default, if that is one
         string. `authority` is the name that TLS checks. `interceptors` see each attempt.
         """
-        attachment = self._attachment(_target_of(address, target), trust_interceptors)
+        attachment = self._attachment_for(address, target, trust_interceptors)
         return open_channel(
             address, credentials, tuple(options or ()), authority, tuple(interceptors or ()), attachment
         )
@@ -211,7 +213,7 @@ class Resilience:
         trust_interceptors: bool = False,
     ) -> grpc.aio.Channel:
         """As `channel`, for asyncio."""
-        attachment = self._attachment(_target_of(address, target), trust_interceptors)
+        attachment = self._attachment_for(address, target, trust_interceptors)
         return open_aio_channel(
             address, credentials, tuple(options or ()), authority, tuple(interceptors or ()), attachment
         )
@@ -430,14 +432,17 @@ class Resilience:
     def _attachment(self, target: str | None, is_trusted: bool = False) -> Attachment:
         return Attachment(self._registry, self._threads, target, is_trusted)
 
+    def _attachment_for(self, address: Addresses, target: str | None, is_trusted: bool) -> Attachment:
+        if target is None and isinstance(address, str):
+            target = address.strip()
+        attachment = self._attachment(target, is_trusted)
+        attachment.backend = repr(address) if target is None else None
+        return attachment
+
 
 def _check_name(name: object) -> None:
     if not (isinstance(name, str) and _METHOD.fullmatch(name)):
         raise ValueError(f"expected a name such as 'legacy.Ledger/Post', not {name!r}")
-
-
-def _target_of(address: Addresses, target: str | None) -> str | None:
-    return address.strip() if target is None and isinstance(address, str) else target
 
 
 def _registrar(

@@ -38,6 +38,7 @@ class Attachment:
         self.registry = registry
         self.threads = threads
         self.target = target
+        self.backend: str | None = None  # Tells apart the channels that have no target.
         self.is_trusted = is_trusted  # The user says that nothing beneath it adds a caller's identity.
         self.hints = AdmitHints()
         self.writes = WriteCounter()
@@ -52,7 +53,7 @@ class Attachment:
 
     def route(self, method: str | bytes, shape: Shape) -> Route:
         path = method.decode(errors="replace") if isinstance(method, bytes) else method
-        return Route(path, shape is not UNARY_UNARY, self.target)
+        return Route(path, shape is not UNARY_UNARY, self.target, backend=self.backend)
 
     def close(self) -> None:
         self.is_closed = True

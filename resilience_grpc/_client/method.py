@@ -12,7 +12,7 @@ from .._core.unary.key import Invocation
 from .._mechanisms.replicas.balancer import Balancer
 from .._mechanisms.replicas.replica import Connection
 from .._runtime import clock
-from .._runtime.grpcio_compat import Continuation, interceptors_on, own_interceptors
+from .._runtime.grpcio_compat import Continuation, address_of, interceptors_on, own_interceptors
 from .attachment import Attachment, Shape
 from .endpoint import (
     Endpoint,
@@ -59,6 +59,8 @@ class Method:
         self._balancer: Balancer | None = None
         self._endpoints = Endpoints(endpoint_on) if attachment.pool and endpoint_on else None
         self._route = attachment.route(method, shape)
+        if prober is None and attachment.target is None:  # One interceptor may be on several channels.
+            self._route = self._route._replace(backend=address_of(endpoint.channel))
         self._config = attachment.pool and attachment.pool.service_config.of(self._route)
         self._shape = shape
         self._prober = prober

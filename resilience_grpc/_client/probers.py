@@ -33,16 +33,13 @@ class Prober:
 
     def watch(self, service: str) -> None:
         """Starts probing if the policy asks for it, unless that is already under way."""
-        running, registry, target = (
-            self._probes.get(service),
-            self._attachment.registry,
-            self._attachment.target,
-        )
+        running, attachment = self._probes.get(service), self._attachment
+        registry, target = attachment.registry, attachment.target
         if running.health is not None if running else len(self._probes) >= _MAX_SERVICES:
             return
         if registry.asks_for_health(target, service) and (scheduler := self._scheduler()) is not None:
             probe = self._probes[service] = HealthProbe(
-                registry, target, service, weakref.ref(self), scheduler
+                registry, target, service, attachment.backend, weakref.ref(self), scheduler
             )
             # In a context of its own, or every probe would belong to the trace of whoever made the stub.
             Context().run(scheduler.call_soon, probe.tick)

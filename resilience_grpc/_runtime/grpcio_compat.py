@@ -256,6 +256,11 @@ def _kind_of(key: str) -> Any:
 # Channels.
 
 _DEEPEST = 64
+_KNOWS_ADDRESSES = _assume(
+    "channels that have no target share their breakers, whatever their addresses",
+    _uses("_channel:Channel.__init__", "_target"),
+    inspect.isdatadescriptor(_private("_cython.cygrpc:AioChannel.target")),
+)
 _assume(
     "health checks on aio channels pass through their interceptors",
     _uses("aio._channel:UnaryUnaryMultiCallable.__call__", "_interceptors"),
@@ -265,6 +270,18 @@ _assume(
 def loop_of(aio_channel: Any) -> Any:
     """The loop that a channel's calls run on. The fallback is None."""
     return getattr(aio_channel, "_loop", None)
+
+
+def address_of(channel: Any) -> str | None:
+    """The one that it was made with. The fallback is None."""
+    for _ in range(_DEEPEST):
+        if type(channel) in _PLAIN_CHANNELS:
+            is_aio = isinstance(channel, grpc.aio.Channel)
+            return _text(channel._channel.target if is_aio else channel._target) if _KNOWS_ADDRESSES else None
+        fields = getattr(channel, "__dict__", {})
+        if (channel := fields.get("_channel", fields.get("_inner"))) is None:
+            break
+    return None
 
 
 def interceptors_on(channel: Any) -> list[object] | None:

@@ -52,7 +52,7 @@ _shared_fields = attrgetter(*_Handler._fields[:4])
 
 def arrive(registry: Registry, handler: Any, details: Any) -> ServerCall:
     streaming = bool(handler.request_streaming or handler.response_streaming)
-    plan = registry.server_plan(_new_tuple(Route, (details.method, streaming, None, False, False)))
+    plan = registry.server_plan(_new_tuple(Route, (details.method, streaming, None, False, False, None)))
     call = ServerCall(plan, details.invocation_metadata, clock.now())
     if handler.response_streaming:
         call.request.is_streaming = True

@@ -8,6 +8,7 @@ from opentelemetry import baggage, context
 from opentelemetry.instrumentation import grpc as instrumentation
 from opentelemetry.instrumentation.grpc import grpcext
 
+from resilience_grpc import testing
 from tests.support.clients import ATTACHMENTS, UNARY_STYLES, Style, in_background
 from tests.support.plans import registry_of
 from tests.support.rig import QUICK, mechanism, members_of_groups
@@ -312,3 +313,19 @@ def test_a_request_with_no_attempts_left_does_not_ride_in_a_fresh_requests_batch
     calls = [outer.start(None, [name], metadata=[("x-resilience", headers[name])]) for name in [*headers] * 2]
     assert all(call.observed().responses for call in calls)
     assert sorted(json.loads(visit.requests[0]) for visit in script.visits) == [["fresh"] * 2, ["spent"] * 2]
+
+
+@pytest.mark.parametrize("attach", ATTACHMENTS)
+@pytest.mark.parametrize("style", UNARY_STYLES, ids=str)
+def test_callers_who_joined_late_outlive_the_shared_calls_timeout(rig, style, attach):
+    acts = Act(hold=(gate := rig.gate()), code=StatusCode.DEADLINE_EXCEEDED), Act()
+    policy, script, client = setup(rig, style.runtime, f"{COLLAPSE}, timeout: 1h", *acts, attach=attach)
+    first = client.start(style)
+    script.held()
+    testing.advance_clock(3000)
+    late = [client.start(style) for _ in range(3)]
+    await_waiters(policy, 4)
+    gate.set()
+    assert first.observed().code is StatusCode.DEADLINE_EXCEEDED
+    assert [call.observed().responses for call in late] == [[b"ab"]] * 3
+    assert len(script.visits) == 2

@@ -180,9 +180,9 @@ class ClientCall:
         """The caller's answer depends on more than these attempts. Whoever says so calls `report`."""
         self.reports_itself = False
 
-    def shared(self) -> "ClientCall":
+    def shared(self, now: float) -> "ClientCall":
         """A call like this one, that works for all the callers who are in flight in its place."""
-        call = ClientCall(self.plan, None, self.started_at, self.writes, self.balancer, self.affinity_key)
+        call = ClientCall(self.plan, None, now, self.writes, self.balancer, self.affinity_key)
         call.is_shared, call.reports_itself = True, False
         call._routing = self.routing.like_it(call.priority)
         del self.plan.statistics.open[call]

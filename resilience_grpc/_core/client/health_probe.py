@@ -1,6 +1,7 @@
 """Asks a server's standard health service about one service, once an interval."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
@@ -48,18 +49,20 @@ class HealthProbe:
         registry: Registry,
         target: str | None,
         service: str,
+        backend: str | None,
         channel: Callable[[], ProbedChannel | None],
         scheduler: Scheduler,
     ) -> None:
         self._registry, self._target, self._service = registry, target, service
         self._channel, self._scheduler = channel, scheduler
         self._unanswered: set[object] = set()
-        self.health: Health | None = registry.health(target, service)  # None once it has stopped.
+        self._find_health = partial(registry.health, target, service, backend)
+        self.health: Health | None = self._find_health()  # None once it has stopped.
 
     def tick(self) -> None:
         channel = self._channel()
         methods = channel and channel.methods()
-        self.health = health = None if methods is None else self._registry.health(self._target, self._service)
+        self.health = health = None if methods is None else self._find_health()
         if channel is None or health is None:
             return
         interval = health.settings.interval

@@ -50,6 +50,8 @@ from .states import Series, StateKey, States
 INFRASTRUCTURE = ("grpc.health.", "grpc.reflection.", "grpc.channelz.", "resilience_grpc.admin.")
 # How long a command with no deadline may wait in its pool's queue.
 _LONGEST_WAIT = 86400.0
+# One shard that fails must not get the calls to another refused. Limits and budgets bound the caller itself.
+_JUDGE_A_BACKEND = ("circuit_breaker", "throttle")
 
 _NONE_OBSERVED: frozenset[Reason] = frozenset()
 _DEFAULT_RETRY = Retry.model_construct()
@@ -112,7 +114,7 @@ class Compiler:
             slow_call=slow_call or math.inf,
             breaker=self._mechanism(level, route, "circuit_breaker", Breaker, self.random),
             breaker_name=_owner(level, route, "circuit_breaker"),
-            health=self.health(route.target, route.service) if has_health_check else None,
+            health=self.health(route.target, route.service, route.backend) if has_health_check else None,
             throttler=self._mechanism(level, route, "throttle", Throttler, self.random),
             rate_limiter=self._mechanism(level, route, "rate_limit", RateLimiter),
             per_second=lookup(settings, "rate_limit.per_second"),
@@ -136,10 +138,11 @@ class Compiler:
         settings = self.policy.client.level_for(service, "", target).settings.health_check
         return None if service.startswith(INFRASTRUCTURE) else settings
 
-    def health(self, target: str | None, service: str) -> Health | None:
+    def health(self, target: str | None, service: str, backend: str | None) -> Health | None:
         if (settings := self.health_check(target, service)) is None:
             return None
-        return self.states.configured(StateKey("client", "health_check", target, service), Health, settings)
+        key = StateKey("client", "health_check", target, service, backend)
+        return self.states.configured(key, Health, settings)
 
     def server(self, route: Route) -> ServerPlan:
         level = self._server_level(route)
@@ -249,7 +252,7 @@ class Compiler:
         for name in names:
             if (settings := getattr(level.settings, name)) is not None and settings.by is not None:
                 field, create = kinds[name]
-                key = StateKey(str(level.path[0]), f"{name}.by", route.target, _owner(level, route, name))
+                key = _key(level, route, name)._replace(mechanism=f"{name}.by")
                 shared = self._shared(key, settings)
                 key, create = shared or (key, create)
                 tables[field] = self.states.configured(key, Tenants, settings, create, bool(shared))
@@ -268,7 +271,7 @@ class Compiler:
         settings = getattr(level.settings, name)
         if settings is None:
             return None
-        key = StateKey(str(level.path[0]), name, route.target, _owner(level, route, name))
+        key = _key(level, route, name)
         key, create = self._shared(key, settings) or (key, create)
         return self.states.configured(key, create, settings, *arguments)
 
@@ -290,8 +293,7 @@ class Compiler:
         limit = Concurrency.model_construct(
             limit=isolation.threads, max_queue=isolation.queue, max_wait=_LONGEST_WAIT
         )
-        key = StateKey("client", "isolation", route.target, _owner(level, route, "isolation"))
-        return self.states.configured(key, Limiter, limit)
+        return self.states.configured(_key(level, route, "isolation"), Limiter, limit)
 
     def _with_further_attempts(
         self, plan: ClientPlan, level: Level[ClientSettings], route: Route
@@ -382,6 +384,11 @@ def _is_read(level: Level[ClientSettings], route: Route) -> bool:
 
 def _own(plan: ClientPlan, mechanism: str) -> StateKey:
     return StateKey("client", mechanism, plan.target, plan.method)
+
+
+def _key(level: Level[Any], route: Route, mechanism: str) -> StateKey:
+    backend = route.backend if mechanism in _JUDGE_A_BACKEND else None
+    return StateKey(str(level.path[0]), mechanism, route.target, _owner(level, route, mechanism), backend)
 
 
 def _owner(level: Level[Any], route: Route, mechanism: str) -> str:

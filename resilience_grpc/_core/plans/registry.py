@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..._mechanisms.breaker import State
+from ..._mechanisms.breaker import Breaker, State
 from ..._mechanisms.health import Health
 from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.replica import ReplicaReading
@@ -85,6 +85,7 @@ class Registry:
         self._server_plans: OrderedDict[Route, ServerPlan] = OrderedDict()
         self._compiler = replace(self._compiler, states=States(self.policy.file.client))
         self._forced: dict[tuple[str, str | None], State | None] = {}
+        self._has_forced = False
         self.epoch = object()  # A plan may be kept for as long as this is the same.
 
     def client_plan(self, route: Route) -> ClientPlan:
@@ -101,9 +102,9 @@ class Registry:
     def asks_for_health(self, target: str | None, service: str) -> bool:
         return self._compiler.health_check(target, service) is not None
 
-    def health(self, target: str | None, service: str) -> Health | None:
+    def health(self, target: str | None, service: str, backend: str | None) -> Health | None:
         with self._lock:
-            return self._compiler.health(target, service)
+            return self._compiler.health(target, service, backend)
 
     def reload(self, policy: Policy) -> None:
         """Calls in flight finish under their old plans, which share their state with the new."""
@@ -136,10 +137,10 @@ class Registry:
 
     def force_breaker(self, name: str, target: str | None, state: State | None, now: float) -> bool:
         """None releases it. False if no method in use has such a breaker."""
-        breaker = self.states.mechanisms.get(StateKey("client", "circuit_breaker", target, name))
-        if breaker is not None and (transition := breaker.force(state, now)) is not None:
-            self.observer.breaker_changed(name, target, transition)
-        return breaker is not None
+        self._has_forced, breakers = True, self._breakers(name, target)
+        if transitions := [change for each in breakers if (change := each.force(state, now))]:
+            self.observer.breaker_changed(name, target, transitions[0])
+        return bool(breakers)
 
     def force_breakers(self, name: str, target: str | None, state: State | None, now: float) -> None:
         """Those of a method or a service, even if they are not in use yet. None is any target."""
@@ -193,7 +194,16 @@ class Registry:
         self.states.keep_only([*client.values(), *server.values()])
         self.epoch = object()
 
+    def _breakers(self, name: str, target: str | None) -> list[Breaker]:
+        """One for each backend."""
+        wanted = ("client", "circuit_breaker", target, name)
+        return [state for key, state in self.mechanisms().items() if key[:4] == wanted]
+
     def _apply_forced(self, plan: ClientPlan, now: float) -> None:
+        if self._has_forced and plan.breaker is not None and not plan.breaker.is_forced:
+            for sibling in self._breakers(plan.breaker_name, plan.target):
+                if sibling.is_forced:
+                    plan.breaker.force(sibling.state, now)
         for (name, target), state in self._forced.items():
             if name in (plan.method, plan.method.rpartition("/")[0]) and target in (None, plan.target):
                 self.force_breaker(plan.breaker_name, plan.target, state, now)
@@ -207,7 +217,7 @@ class Registry:
         with self._lock:
             if route not in plans:
                 plans[route] = plan = build(self._compiler, route)
-                if self._forced and isinstance(plan, ClientPlan):
+                if isinstance(plan, ClientPlan):
                     self._apply_forced(plan, 0.0)
                 if len(plans) > MAX_PLANS:
                     plans.popitem(last=False)

@@ -11,6 +11,7 @@ class Route(NamedTuple):
     target: str | None = None
     is_command: bool = False  # On the server's side, a block under `request`.
     is_http: bool = False  # Its path is then a pattern of `server.routes`.
+    backend: str | None = None  # The address of a channel that has no target.
 
     @property
     def name(self) -> str:

@@ -22,6 +22,7 @@ class StateKey(NamedTuple):
     mechanism: str
     target: str | None
     name: str  # A service, or service/method.
+    backend: str | None = None  # See `Route`.
 
 
 class Series(NamedTuple):

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from contextvars import Context
 from functools import partial
+from typing import NamedTuple
 
 from grpc import StatusCode
 
@@ -16,15 +19,26 @@ from .transport import Transport
 
 Fetch = Callable[[ClientCall], Promise]
 
+_MUCH_LATER = 0.1  # As a share of the timeout. One who joined within it has had nearly all of its own time.
+
+
+class _Caller(NamedTuple):
+    call: ClientCall
+    transport: Transport
+    fetch: Fetch
+    scope: Context  # For a shared call that is sent in this caller's name.
+
 
 def collapse(
     call: ClientCall, key: Hashable, flights: Groups, transport: Transport, fetch: Fetch
 ) -> Promise | None:
     """None if the call must go alone."""
-    writes = call.writes and call.writes.ended
+    writes, retries = call.writes and call.writes.ended, call.retries
+    request = call.request and RequestContext(retries.count, retries.is_sealed, call.priority, call.rank)
+    caller = _Caller(call, transport, fetch, scope_under(request))
     waiter, candidate = Promise(), SharedWork((key, writes, call.priority, transport.lane))
     try:
-        flight = flights.join(candidate, waiter, None, math.inf)
+        flight = flights.join(candidate, waiter, caller, math.inf)
         if flight is None:
             return None
         assert isinstance(flight, SharedWork)
@@ -33,10 +47,7 @@ def collapse(
             waiter.when_settled(lambda result: result is EXPIRED and flights.close(flight))
         wait_in(flights, flight, waiter, call, transport.scheduler)
         if flight is candidate:
-            request = call.request and RequestContext(
-                call.retries.count, call.retries.is_sealed, call.priority, call.rank
-            )
-            scope_under(request).run(_fly, call, flights, flight, transport, fetch)
+            caller.scope.run(_fly, caller, flights, flight)
     except BaseException:
         flights.close(candidate)  # Or later callers would wait for a call that was never sent.
         waiter.cancel()
@@ -44,26 +55,40 @@ def collapse(
     return waiter
 
 
-def _fly(first: ClientCall, flights: Groups, flight: SharedWork, transport: Transport, fetch: Fetch) -> None:
-    shared = first.shared()
+def _fly(caller: _Caller, flights: Groups, flight: SharedWork) -> None:
+    shared = caller.call.shared(caller.transport.scheduler.now())
     try:
-        work = fetch(shared)
+        work = caller.fetch(shared)
     except Exception as error:  # Whoever has joined meanwhile gets it too.
-        _hand_out(shared, flights, flight, transport, Result(StatusCode.UNKNOWN, error=error))
+        _hand_out(shared, flights, flight, caller.transport, Result(StatusCode.UNKNOWN, error=error))
         raise
     flight.over.when_settled(work.settle)
-    work.when_settled(partial(_hand_out, shared, flights, flight, transport))
+    work.when_settled(partial(_hand_out, shared, flights, flight, caller.transport))
+
+
+def _fly_again(caller: _Caller, flights: Groups, flight: SharedWork) -> None:
+    with suppress(Exception):  # Its callers have been handed it.
+        if flight.over.result is None:
+            caller.scope.run(_fly, caller, flights, flight)
 
 
 def _hand_out(
     shared: ClientCall, flights: Groups, flight: SharedWork, transport: Transport, result: Result
 ) -> None:
-    waiters = flights.close(flight)
-    shared.report(transport.scheduler.now())
+    callers: dict[Promise, _Caller] = flights.close(flight)
+    shared.report(now := transport.scheduler.now())
     shared.publish()
     if shared.request is not None:
         shared.request.is_over = True
+    # Those who joined late are owed the rest of their time, and share one more call.
+    timeout = shared.plan.timeout
+    has_timed_out = result.code is StatusCode.DEADLINE_EXCEEDED and now >= shared.started_at + timeout / 2
+    late_from = shared.deadline + _MUCH_LATER * timeout if has_timed_out else math.inf
+    late = {waiter: each for waiter, each in callers.items() if each.call.deadline > late_from}
     result = result._replace(verdict=shared.verdict._replace(trailer=shared.summary()))
-    copy = copier(result.response) if result.code is StatusCode.OK and len(waiters) > 1 else None
-    for waiter in waiters:
-        waiter.settle(result if copy is None else result._replace(response=copy()))
+    copy = copier(result.response) if result.code is StatusCode.OK and len(callers) > 1 else None
+    for waiter in callers:
+        if waiter not in late:
+            waiter.settle(result if copy is None else result._replace(response=copy()))
+    if late:
+        transport.scheduler.call_soon(partial(_fly_again, late.popitem()[1], flights, flight))
