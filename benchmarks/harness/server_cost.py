@@ -14,6 +14,7 @@ from .services import Service
 from .targets import Target, print_targets
 
 _PLAIN, _WITH_HEADER = "resilience_grpc, called with no header", "resilience_grpc, called with the header"
+_STANDARD_POOL = "resilience_grpc, with the standard pool in place of its own"
 
 
 def with_header(call: Call) -> Call:
@@ -41,6 +42,8 @@ async def compare_servers(bench: Bench, bare: Service, ours: Service, limit: flo
         _PLAIN: start(ours),
         _WITH_HEADER: with_header(start(ours)),
     }
+    if ours.runtime == "sync":
+        calls[_STANDARD_POOL] = start(replace(ours, keeps_pool=True))
     batches = {label: Batch(call, cpu_clock=host.cpu_seconds) for label, call in calls.items()}
     cpu = {label: timing.cpu for label, timing in (await bench.time(batches)).items()}
     baseline = cpu.pop(BARE.label)

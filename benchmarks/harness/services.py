@@ -46,6 +46,7 @@ class Service:
     runtime: str = "aio"
     policy: str | None = None
     is_wrapped: bool = False  # By an interceptor that does nothing else.
+    keeps_pool: bool = False  # A sync server has the standard pool, in place of the library's.
     workers: int = 16
 
     async def start(self, cleanup: AsyncExitStack) -> str:
@@ -56,6 +57,11 @@ class Service:
             server = grpc.aio.server(interceptors=[_AioWrapper()] if self.is_wrapped else ours)
             address = self._serve(server, awaiting)
             await server.start()
+        elif resilience and self.keeps_pool:
+            with resilience.instrument(servers=True):
+                server = grpc.server(ThreadPoolExecutor(self.workers))
+            address = self._serve(server, blocking)
+            server.start()
         else:
             pool = resilience.executor(self.workers) if resilience else ThreadPoolExecutor(self.workers)
             ours = [resilience.server_interceptor()] if resilience else []

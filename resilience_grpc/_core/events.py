@@ -11,13 +11,13 @@ from .wire import Metadata
 Attributes = dict[str, str | int | float | bool]
 
 
-class Event(NamedTuple):
+class CallEvent(NamedTuple):
     name: str
     at: float
     attributes: Attributes
 
 
-def counted(event: Event) -> tuple[str, str]:
+def counted(event: CallEvent) -> tuple[str, str]:
     """The labels under which an event is counted."""
     attributes = event.attributes
     return event.name, str(attributes.get("reason") or attributes.get("step") or attributes.get("code", ""))
@@ -33,7 +33,7 @@ class CallRecord(NamedTuple):
     ended_at: float
     code: StatusCode
     attempts: int
-    events: list[Event]
+    events: list[CallEvent]
     context: Context | None = None  # The caller's, where the call may end on another thread.
     inbound_metadata: Metadata | None = None  # Only for finding the caller's trace.
     is_grpc: bool = True  # False for a command or an HTTP request.

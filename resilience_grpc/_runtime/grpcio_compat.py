@@ -189,7 +189,8 @@ def source_of(
     code: Code, details: str | None, debug: str | None, has_headers: bool, has_trailers: bool, channel: Any
 ) -> Source:
     details = details or ""
-    if (code, details) in _FROM_PYTHON and not debug:
+    # An upload's thread cancels the call before it sets the status, so grpcio's core may be first with it.
+    if (code, details) in _FROM_PYTHON and not (has_trailers if code is Code.UNKNOWN else debug):
         return Source.OUR_SIDE
     if code is Code.UNAVAILABLE and not has_trailers and _LOST_CONNECTION.match(details):
         return Source.LOST_CONNECTION

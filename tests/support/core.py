@@ -6,7 +6,7 @@ from resilience_grpc._core.client.call import ClientCall
 from resilience_grpc._core.plans import states
 from resilience_grpc._core.plans.plans import FAST_FIELDS, ClientPlan
 from resilience_grpc._core.server.call import RUN, Respond, Wait
-from resilience_grpc._core.server.call import State as CallState
+from resilience_grpc._core.server.call import ServerState as CallState
 from resilience_grpc._core.server.driver import drive_by_callbacks
 from resilience_grpc._core.server.stopping import is_worth_waiting
 from resilience_grpc._core.wire import Header, format_header, read_header, read_trailer

@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from resilience_grpc._core.classify import Reply, Source
 from resilience_grpc._core.client.call import ClientCall
-from resilience_grpc._core.client.driver import Driver
+from resilience_grpc._core.client.stream_driver import StreamDriver
 from resilience_grpc._core.context import current_request
 from resilience_grpc._core.plans.registry import Registry
 from resilience_grpc._core.plans.routes import Route
@@ -51,7 +51,7 @@ class Sent:
         return self._call.scheduler.call_later(after, arrive)
 
 
-class VirtualCall(Driver):
+class VirtualCall(StreamDriver):
     def __init__(self, call, clock, serve, on_end):
         super().__init__(call, clock)
         self.sent = []

@@ -11,7 +11,7 @@ from typing import Any, Self
 import grpc
 
 from ..._core.client.attempt import Attempt
-from ..._core.client.driver import NO_MESSAGE
+from ..._core.client.stream_driver import NO_MESSAGE
 from ..._runtime import clock, grpcio_compat
 from ..errors import AioStandIn
 from .driver import AioDriver

@@ -8,7 +8,7 @@ import grpc
 
 from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
-from ..._core.client.driver import Driver
+from ..._core.client.stream_driver import StreamDriver
 from ..._core.faults import InjectedFault
 from ..._core.refusals import Refusal
 from ..._runtime.grpcio_compat import cancel_without_leak
@@ -23,7 +23,7 @@ from .replies import has_failed, reply_of
 from .waiting import AioWaiting
 
 
-class AioDriver(Driver[Any], AioWaiting):
+class AioDriver(StreamDriver, AioWaiting):
     """Drives a call from grpcio's done-callbacks. A healthy call that is not hedged needs no task."""
 
     needs_watcher = False
@@ -32,7 +32,7 @@ class AioDriver(Driver[Any], AioWaiting):
     def __init__(
         self, call: ClientCall, send: Send, scheduler: LoopScheduler, method: Method, shape: Shape
     ) -> None:
-        Driver.__init__(self, call, scheduler)
+        StreamDriver.__init__(self, call, scheduler)
         AioWaiting.__init__(self, scheduler, method.attachment)
         self._send_attempt: Send | None = send
         self._method: Method | None = method

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 import grpc
 
 from ..._core.client.attempt import Attempt
-from ..._core.client.driver import NO_MESSAGE
+from ..._core.client.stream_driver import NO_MESSAGE
 from ..._runtime import clock
 from ..._runtime.grpcio_compat import EMPTY_HEADERS_GRACE, Rendezvous
 from ..errors import Rejected, SyncCancelled

@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from typing import Any
 
@@ -5,7 +6,7 @@ import grpc
 
 from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
-from ..._core.client.driver import Driver
+from ..._core.client.stream_driver import StreamDriver
 from ..._core.faults import InjectedFault
 from ..._core.refusals import Refusal
 from ..._runtime.grpcio_compat import says_closed
@@ -22,11 +23,11 @@ def _too_late(attempt: Attempt) -> Any:
     return sync_stand_in(None)
 
 
-class SyncDriver(Driver[Any], SyncWaiting):
+class SyncDriver(StreamDriver, SyncWaiting):
     """Drives a future or a stream from grpcio's callbacks and its channel's scheduler."""
 
     def __init__(self, call: ClientCall, send: Send, attachment: Attachment) -> None:
-        Driver.__init__(self, call, attachment.scheduler)
+        StreamDriver.__init__(self, call, attachment.scheduler)
         SyncWaiting.__init__(self, attachment)
         self._send_attempt: Send = send
         attachment.on_close.add(self._channel_closed)
@@ -58,7 +59,9 @@ class SyncDriver(Driver[Any], SyncWaiting):
             raise handle  # A continuation returns whatever `RpcError` was raised beneath it.
         if hasattr(handle, "add_done_callback"):
             return handle
-        if self._limits_silence and not hasattr(handle, "cancel"):
+        if min(self.call.plan.first_message, self.call.plan.idle) < math.inf and not hasattr(
+            handle, "cancel"
+        ):
             return InterruptibleCall(handle, self._attachment.threads.run_on_worker)
         return IteratorCall(handle)
 

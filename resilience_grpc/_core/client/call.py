@@ -64,7 +64,7 @@ from .retries import Retries
 from .routing import Routing
 
 
-class State(IntEnum):
+class ClientState(IntEnum):
     NEW = 0
     FAST = 1
     WAITING = 2
@@ -74,7 +74,7 @@ class State(IntEnum):
 
 
 # Looking a member up on its enum is slow enough to show on a healthy call.
-NEW, FAST, WAITING, RUNNING, SETTLED, REPORTED = State
+NEW, FAST, WAITING, RUNNING, SETTLED, REPORTED = ClientState
 _OK, _NORMAL, _NEVER = StatusCode.OK, Priority.NORMAL, math.inf
 _SUCCEEDED, _SERVING = int(Outcome.SUCCESS), Connectivity.SERVING
 _SIDE_EFFECTS = Trailer(side_effects=True)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 from grpc import StatusCode
 
 from ..._mechanisms.breaker import Transition
-from ..events import Attributes, CallRecord, Event, counted
+from ..events import Attributes, CallEvent, CallRecord, counted
 from ..plans.plans import ClientPlan
 from ..refusals import Reason
 
@@ -26,12 +26,12 @@ class Journal:
     context: Context | None = None  # The caller's, where the call may end on another thread.
 
     def __init__(self, plan: ClientPlan, since: float) -> None:
-        self._events: list[Event] = []
+        self._events: list[CallEvent] = []
         self._plan, self._since = plan, since
         self._unpublished: list[Transition | _Ejection | CallRecord] = []
 
     def note(self, name: str, now: float, attributes: Attributes) -> None:
-        self._events.append(Event(name, now, attributes))
+        self._events.append(CallEvent(name, now, attributes))
 
     def enforces(self, reason: Reason, now: float) -> bool:
         """False for a refusal that is only observed, which is noted."""

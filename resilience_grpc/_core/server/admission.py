@@ -13,7 +13,7 @@ from ..._mechanisms.semaphore import Semaphore
 from ..._mechanisms.ticket import Ticket
 from ..._policy.values import RANKS
 from ..context import RequestContext
-from ..events import Event
+from ..events import CallEvent
 from ..plans.plans import ServerPlan
 from ..refusals import Reason, Refusal
 from ..scheduler import Scheduler
@@ -30,7 +30,7 @@ class Admission:
     refusal: Refusal | None = None
     retry_after: float | None = None
     is_admitted = False
-    events: tuple[Event, ...] = ()
+    events: tuple[CallEvent, ...] = ()
     admitted_at = _level = 0.0
     _tenant: int | None = None  # For fair shedding. A name may be long, or secret, so this is its hash.
     _has_token = False
@@ -219,7 +219,7 @@ class Admission:
             self.refusal = self._plan.refusal(reason)
             self.end(now)
         if not any(event.attributes.get("reason") == reason for event in self.events):
-            self.events += (Event(name, now, {"reason": reason.value}),)
+            self.events += (CallEvent(name, now, {"reason": reason.value}),)
 
 
 def _keep_ticking(gate: CpuGate, scheduler: Scheduler) -> None:

@@ -33,7 +33,7 @@ from ..._policy.values import RANKS
 from ..baggage import header_in
 from ..classify import outcome_of
 from ..context import FOREVER, RequestContext
-from ..events import CallRecord, Event, counted
+from ..events import CallEvent, CallRecord, counted
 from ..faults import InjectedFault, draw_fault
 from ..plans.plans import ServerPlan
 from ..scheduler import Scheduler
@@ -49,7 +49,7 @@ _NEARLY_ALL = 0.9
 _MOMENT = 0.05
 
 
-class State(IntEnum):
+class ServerState(IntEnum):
     ARRIVED = 0
     QUEUED = 1
     ADMITTED = 2
@@ -59,7 +59,7 @@ class State(IntEnum):
 
 
 # Looking a member up on its enum is slow enough to show on a healthy call.
-ARRIVED, QUEUED, ADMITTED, RUNNING, STREAMING, DONE = State
+ARRIVED, QUEUED, ADMITTED, RUNNING, STREAMING, DONE = ServerState
 _OK, _SUCCEEDED = StatusCode.OK, Outcome.SUCCESS
 
 
@@ -257,7 +257,7 @@ class ServerCall:
         self.request.deadline = now + plan.time_for_calls(deadline - now)
         self.admission.start(now)
         if plan.faults and not self.admission.refusal and (fault := draw_fault(plan.faults, plan.random)):
-            self.admission.events += (Event("fault", now, fault.attributes),)
+            self.admission.events += (CallEvent("fault", now, fault.attributes),)
             self._fault, self._messages_to_fault = fault, fault.after_messages
 
     def _respond(self, reply: Respond, now: float) -> None:
