@@ -189,7 +189,8 @@ def source_of(
     code: Code, details: str | None, debug: str | None, has_headers: bool, has_trailers: bool, channel: Any
 ) -> Source:
     details = details or ""
-    if (code, details) in _FROM_PYTHON and not debug:
+    # An upload's thread cancels the call before it sets the status, so grpcio's core may be first with it.
+    if (code, details) in _FROM_PYTHON and not (has_trailers if code is Code.UNKNOWN else debug):
         return Source.OUR_SIDE
     if code is Code.UNAVAILABLE and not has_trailers and _LOST_CONNECTION.match(details):
         return Source.LOST_CONNECTION
@@ -237,16 +238,18 @@ _METADATA_KEY = re.compile(r"[a-z0-9_.-]+")
 
 def may_reject_metadata(metadata: Any) -> bool:
     """grpc.aio would tell that only to whoever awaits the attempt, and would never end it."""
-    for pair in metadata:
-        if len(pair) != 2 or not isinstance(pair[0], str) or type(value := pair[1]) is not _kind_of(pair[0]):
-            return True
-        if isinstance(value, str) and not (value.isascii() and value.isprintable()):
-            return True
+    try:
+        for key, value in metadata:
+            kind = _kind_of(key)
+            if type(value) is not kind or (kind is str and not (value.isascii() and value.isprintable())):
+                return True
+    except (TypeError, ValueError):  # It is no pair, or its key is no string.
+        return True
     return False
 
 
 @lru_cache(maxsize=1024)
-def _kind_of(key: str) -> type | None:
+def _kind_of(key: str) -> Any:
     """The type of a metadata key's values. None for a key that is not valid."""
     return (bytes if key.endswith("-bin") else str) if _METADATA_KEY.fullmatch(key) else None
 
@@ -254,6 +257,11 @@ def _kind_of(key: str) -> type | None:
 # Channels.
 
 _DEEPEST = 64
+_KNOWS_ADDRESSES = _assume(
+    "channels that have no target share their breakers, whatever their addresses",
+    _uses("_channel:Channel.__init__", "_target"),
+    inspect.isdatadescriptor(_private("_cython.cygrpc:AioChannel.target")),
+)
 _assume(
     "health checks on aio channels pass through their interceptors",
     _uses("aio._channel:UnaryUnaryMultiCallable.__call__", "_interceptors"),
@@ -263,6 +271,18 @@ _assume(
 def loop_of(aio_channel: Any) -> Any:
     """The loop that a channel's calls run on. The fallback is None."""
     return getattr(aio_channel, "_loop", None)
+
+
+def address_of(channel: Any) -> str | None:
+    """The one that it was made with. The fallback is None."""
+    for _ in range(_DEEPEST):
+        if type(channel) in _PLAIN_CHANNELS:
+            is_aio = isinstance(channel, grpc.aio.Channel)
+            return _text(channel._channel.target if is_aio else channel._target) if _KNOWS_ADDRESSES else None
+        fields = getattr(channel, "__dict__", {})
+        if (channel := fields.get("_channel", fields.get("_inner"))) is None:
+            break
+    return None
 
 
 def interceptors_on(channel: Any) -> list[object] | None:
