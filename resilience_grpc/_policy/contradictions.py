@@ -38,9 +38,7 @@ _NEEDS_ONE_OF = {
 class Flaw(NamedTuple):
     """A contradiction or a risk in the settings of a level."""
 
-    keys: tuple[
-        str, ...
-    ]  # Every dotted key that it depends on. It is reported at the first that a level writes.
+    keys: tuple[str, ...]  # The dotted keys that it depends on. It is reported at the first that is written.
     message: str
     at_origin: bool = False  # Reported once, where its first key is written, and not at each heir.
 

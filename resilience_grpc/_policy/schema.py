@@ -13,8 +13,9 @@ from . import values
 from .problems import quote
 from .values import CountOrOff, Duration, DurationOrOff, DurationOrZero, Margin, Percentile, Priority, Switch
 
-# Such a key may come from another level, so it has a default, and its absence is found after merging.
+# A required key may come from another level, so it has a default, and its absence is found after merging.
 REQUIRED = "required"
+
 _PER = "Whether each method has its own, or a service's methods share one."
 _MODE = "`observe` reports what this would refuse, and refuses nothing. Unset, the level's `mode` applies."
 _LEVEL_MODE = "The mode of the mechanisms that set none. Unset, the side's applies, or else the file's."
