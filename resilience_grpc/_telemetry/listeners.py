@@ -7,11 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from logging import INFO, WARNING
 from typing import Any
 
 from .._core.events import CallRecord, Observer
 from .._core.refusals import Reason
-from .._mechanisms.breaker import Transition
+from .._mechanisms.breaker import State, Transition
 from .._runtime import clock
 from .._runtime.runners import run_to_end
 from .._runtime.threads import Threads, WorkerScheduler
@@ -71,7 +72,7 @@ Event = BreakerChanged | ReplicaEjected | SheddingChanged | PolicyReloaded | Sto
 
 
 class Announcer(Observer):
-    """The core's observer. It passes everything on to the reporter, and events to the listeners."""
+    """The core's observer. It passes calls on to the reporter. It logs events, and tells the listeners."""
 
     def __init__(self, reporter: Reporter, threads: Threads) -> None:
         self._reporter, self._threads = reporter, threads
@@ -106,34 +107,48 @@ class Announcer(Observer):
         ):
             self._shed_at = record.ended_at
             if self._is_shedding.acquire(blocking=False):
-                self._shedding_changed(True)
+                self._reporter.log(WARNING, "Load shedding started")
+                self._announce(SheddingChanged(is_shedding=True))
                 self._watch_for_calm()
 
     def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
-        self._reporter.breaker_changed(name, target, transition)
+        subject = repr(name) if target is None else f"{name!r} at {target!r}"
+        subject += ", for one tenant," if transition.is_for_one_tenant else ""
+        subject += ", which is only observed," if transition.is_observed else ""
+        log, cause = self._reporter.log, transition.cause
+        if transition.state is State.OPEN:
+            pause = "" if transition.open_for is None else f" for {transition.open_for:.3g}s"
+            log(WARNING, "Circuit breaker for %s opened%s (%s)", subject, pause, cause)
+        elif transition.state is State.HALF_OPEN:
+            log(INFO, "Circuit breaker for %s is half-open", subject)
+        else:
+            level = WARNING if cause in ("forced", "released") else INFO
+            log(level, "Circuit breaker for %s closed (%s)", subject, cause)
         fields: dict[str, Any] = transition._asdict() | {"state": STATE_NAMES[transition.state]}
         self._announce(BreakerChanged(name=name, target=target, **fields))
 
     def replica_ejected(self, target: str | None, address: str, seconds: float, cause: str) -> None:
-        self._reporter.replica_ejected(target, address, seconds, cause)
+        subject = repr(address) if target is None else f"{address!r} of {target!r}"
+        self._reporter.log(WARNING, "Replica %s ejected for %.3gs (%s)", subject, seconds, cause)
         self._announce(ReplicaEjected(target=target, address=address, seconds=seconds))
 
     def reloaded(self, error: str | None) -> None:
         self._announce(PolicyReloaded(error=error))
 
     def store_changed(self, error: str | None) -> None:
-        self._reporter.store_changed(error)
+        if error is None:
+            self._reporter.log(INFO, "The store is back")
+        else:
+            message = "The store is lost, so shared rate limits keep their last shares (%s)"
+            self._reporter.log(WARNING, message, error)
         self._announce(StoreChanged(error=error))
-
-    def _shedding_changed(self, is_shedding: bool) -> None:
-        self._reporter.shedding_changed(is_shedding)
-        self._announce(SheddingChanged(is_shedding=is_shedding))
 
     def _watch_for_calm(self) -> None:
         if (left := self._shed_at + _CALM_FOR - clock.now()) > 0:
             WorkerScheduler(self._threads).call_later(left, self._watch_for_calm)
         else:
-            self._shedding_changed(False)
+            self._reporter.log(INFO, "Load shedding stopped")
+            self._announce(SheddingChanged(is_shedding=False))
             self._is_shedding.release()
 
     def _announce(self, event: Event) -> None:

@@ -1,14 +1,12 @@
 """Metrics, read from plain counters when they are collected. A call never touches the SDK."""
 
-import operator
 import threading
 import weakref
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 from opentelemetry import metrics
 
@@ -16,7 +14,7 @@ from .._core.plans.plans import ClientPlan, ServerPlan
 from .._core.plans.registry import Registry
 from .._core.plans.states import MAX_SERIES, Series, StateKey
 from .._core.refusals import Reason
-from .._mechanisms.statistics import Outcome, Totals
+from .._mechanisms.statistics import Outcome
 from .._runtime import clock
 from .ledger import Counters, Ledger
 from .snapshot import STATE_NAMES, breaker_snapshot, calls_in_flight, fullest, shed_calls
@@ -27,8 +25,6 @@ Readings = Iterator[tuple[Labels, float]]
 _ALERTED = (Outcome.ERROR, Outcome.TIMEOUT, Outcome.REJECTED, Outcome.SHORT_CIRCUITED)
 _LIMITS = ("concurrency", "isolation", "load_shedding")
 _REPLICA_STATES = ("serving", "ejected", "unreachable")
-
-_Source = TypeVar("_Source", Counters, Registry)
 
 
 def _method_labels(series: Series) -> Labels:
@@ -43,9 +39,9 @@ def _calls(counters: Counters) -> Readings:
                 yield {**_method_labels(series), "outcome": outcome.name.lower()}, count
 
 
-def _total(read: Callable[[Totals], float], counters: Counters) -> Readings:
+def _total(attribute: str, counters: Counters) -> Readings:
     for series, totals in counters.totals.items():
-        if value := read(totals):
+        if value := getattr(totals, attribute):
             yield _method_labels(series), value
 
 
@@ -54,6 +50,9 @@ def _events(wanted: str, label: str | None, counters: Counters) -> Readings:
         for (name, reason), count in totals.events.copy().items():
             if name == wanted:
                 yield _method_labels(series) | ({label: reason} if label else {}), count
+
+
+_trips = partial(_events, "circuit_breaker.opened", "reason")
 
 
 def _expected(wanted: str, counters: Counters) -> Readings:
@@ -166,87 +165,41 @@ def _store_lost(registry: Registry) -> Readings:
         yield {}, int(registry.store_error is not None)
 
 
-class _Instrument(NamedTuple, Generic[_Source]):
-    name: str
-    unit: str
-    description: str
-    read: Callable[[_Source], Readings]
-    combine: Callable[[float, float], float] = operator.add  # For readings with the same labels.
-
-
-_COUNTERS: tuple[_Instrument[Counters], ...] = (
-    _Instrument("calls", "{call}", "Calls that have ended", _calls),
-    _Instrument("attempts", "{attempt}", "Attempts sent", partial(_total, attrgetter("attempts"))),
-    _Instrument(
-        "retries", "{retry}", "Retries, by the code that caused them", partial(_events, "retry", "reason")
-    ),
-    _Instrument(
-        "retries.suppressed",
-        "{retry}",
-        "Retries and hedges not sent",
-        partial(_expected, "retry_suppressed"),
-    ),
-    _Instrument("hedges", "{hedge}", "Hedges sent", partial(_events, "hedge", None)),
-    _Instrument("refusals", "{call}", "Calls refused", partial(_expected, "rejected")),
-    _Instrument(
-        "refusals.observed",
-        "{call}",
-        "Refusals that were only reported",
-        partial(_expected, "would_reject"),
-    ),
-    _Instrument("fallbacks", "{call}", "Calls answered by a fallback", partial(_events, "fallback", "step")),
-    _Instrument(
-        "circuit_breaker.trips",
-        "{trip}",
-        "Times that a call opened a breaker",
-        partial(_events, "circuit_breaker.opened", "reason"),
-    ),
-    _Instrument("queue.waits", "{wait}", "Waits for a permit", partial(_total, attrgetter("waits"))),
-    _Instrument(
-        "queue.wait", "s", "Time spent in those waits", partial(_total, attrgetter("waited_seconds"))
-    ),
-    _Instrument(
-        "stream.first_messages",
-        "{message}",
-        "Streams' first messages",
-        partial(_total, attrgetter("first_messages")),
-    ),
-    _Instrument(
-        "stream.first_message.wait",
-        "s",
-        "Time until those messages",
-        partial(_total, attrgetter("first_message_seconds")),
-    ),
-    _Instrument(
-        "stream.silences", "{attempt}", "Streams cut for silence", partial(_events, "stream.silent", "reason")
-    ),
-    _Instrument(
-        "stream.resumptions", "{attempt}", "Streams resumed", partial(_events, "stream.resumed", "reason")
-    ),
-    _Instrument("faults", "{fault}", "Faults injected", partial(_expected, "fault")),
-    _Instrument("shed", "{call}", "Calls refused by load shedding", _shed),
-    _Instrument("replica.ejections", "{ejection}", "Times that a replica was ejected", _ejections),
-    _Instrument("policy.reloads", "{reload}", "Changes of the policy file", _reloads),
-)
-_GAUGES: tuple[_Instrument[Registry], ...] = (
-    _Instrument("circuit_breaker.state", "", "1 for the state that a breaker is in", _breakers),
-    _Instrument("limit", "{call}", "Calls allowed in flight", partial(_limits, "limit")),
-    _Instrument("in_flight", "{call}", "Calls that hold a permit", partial(_limits, "in_flight")),
-    _Instrument("queue.length", "{call}", "Calls waiting for a permit", partial(_limits, "waiting")),
-    _Instrument("retry_budget.remaining", "{retry}", "Retries that the budget has left", _budgets),
-    _Instrument(
-        "calls.in_flight", "{call}", "Calls that have begun and not ended", partial(_in_flight, "calls")
-    ),
-    _Instrument(
-        "calls.stuck", "{call}", "Calls in flight for far longer than is usual", partial(_in_flight, "stuck")
-    ),
-    _Instrument(
-        "calls.oldest", "s", "The age of the oldest call in flight", partial(_in_flight, "oldest"), max
-    ),
-    _Instrument("replicas", "{replica}", "Replicas in each state", _replicas),
-    _Instrument("policy.stale", "", "1 while the policy file cannot be loaded", _staleness),
-    _Instrument("store.lost", "", "1 while shared rate limits cannot use their store", _store_lost),
-)
+# By name: the unit, the description, and the function that reads it, with its first arguments.
+_COUNTERS: dict[str, tuple[Any, ...]] = {
+    "calls": ("{call}", "Calls that have ended", _calls),
+    "attempts": ("{attempt}", "Attempts sent", _total, "attempts"),
+    "retries": ("{retry}", "Retries, by the code that caused them", _events, "retry", "reason"),
+    "retries.suppressed": ("{retry}", "Retries and hedges not sent", _expected, "retry_suppressed"),
+    "hedges": ("{hedge}", "Hedges sent", _events, "hedge", None),
+    "refusals": ("{call}", "Calls refused", _expected, "rejected"),
+    "refusals.observed": ("{call}", "Refusals that were only reported", _expected, "would_reject"),
+    "fallbacks": ("{call}", "Calls answered by a fallback", _events, "fallback", "step"),
+    "circuit_breaker.trips": ("{trip}", "Times that a call opened a breaker", _trips),
+    "queue.waits": ("{wait}", "Waits for a permit", _total, "waits"),
+    "queue.wait": ("s", "Time spent in those waits", _total, "waited_seconds"),
+    "stream.first_messages": ("{message}", "Streams' first messages", _total, "first_messages"),
+    "stream.first_message.wait": ("s", "Time until those messages", _total, "first_message_seconds"),
+    "stream.silences": ("{attempt}", "Streams cut for silence", _events, "stream.silent", "reason"),
+    "stream.resumptions": ("{attempt}", "Streams resumed", _events, "stream.resumed", "reason"),
+    "faults": ("{fault}", "Faults injected", _expected, "fault"),
+    "shed": ("{call}", "Calls refused by load shedding", _shed),
+    "replica.ejections": ("{ejection}", "Times that a replica was ejected", _ejections),
+    "policy.reloads": ("{reload}", "Changes of the policy file", _reloads),
+}
+_GAUGES: dict[str, tuple[Any, ...]] = {
+    "circuit_breaker.state": ("", "1 for the state that a breaker is in", _breakers),
+    "limit": ("{call}", "Calls allowed in flight", _limits, "limit"),
+    "in_flight": ("{call}", "Calls that hold a permit", _limits, "in_flight"),
+    "queue.length": ("{call}", "Calls waiting for a permit", _limits, "waiting"),
+    "retry_budget.remaining": ("{retry}", "Retries that the budget has left", _budgets),
+    "calls.in_flight": ("{call}", "Calls that have begun and not ended", _in_flight, "calls"),
+    "calls.stuck": ("{call}", "Calls in flight for far longer than is usual", _in_flight, "stuck"),
+    "calls.oldest": ("s", "The age of the oldest call in flight", _in_flight, "oldest"),
+    "replicas": ("{replica}", "Replicas in each state", _replicas),
+    "policy.stale": ("", "1 while the policy file cannot be loaded", _staleness),
+    "store.lost": ("", "1 while shared rate limits cannot use their store", _store_lost),
+}
 
 
 class _Instruments:
@@ -255,29 +208,18 @@ class _Instruments:
     def __init__(self, provider: metrics.MeterProvider) -> None:
         self.ledger = Ledger()
         meter = metrics.get_meter("resilience_grpc", meter_provider=provider)
-        for counter in _COUNTERS:
-            observe = partial(self._observe, counter, Ledger.counters)
-            meter.create_observable_counter(
-                f"resilience.{counter.name}", [observe], counter.unit, counter.description
-            )
-        for gauge in _GAUGES:
-            observe = partial(self._observe, gauge, Ledger.registries)
-            meter.create_observable_gauge(
-                f"resilience.{gauge.name}", [observe], gauge.unit, gauge.description
-            )
+        for name, (unit, description, *reader) in (_COUNTERS | _GAUGES).items():
+            create = meter.create_observable_gauge if name in _GAUGES else meter.create_observable_counter
+            create(f"resilience.{name}", [partial(self._observe, name, partial(*reader))], unit, description)
 
-    def _observe(
-        self,
-        instrument: _Instrument[Any],
-        sources: Callable[[Ledger], Iterable[Any]],
-        _: metrics.CallbackOptions,
-    ) -> list[metrics.Observation]:
-        values: dict[tuple[tuple[str, str], ...], float] = {}
-        for source in (source for ledger in self._ledgers() for source in sources(ledger)):
-            for labels, value in instrument.read(source):
-                key = tuple((_full_name(name), text) for name, text in labels.items() if text is not None)
-                values[key] = instrument.combine(values.get(key, 0), value)
-        return [metrics.Observation(value, dict(labels)) for labels, value in values.items()]
+    def _observe(self, name: str, read: Callable[[Any], Readings], _: object) -> list[metrics.Observation]:
+        values = defaultdict(list)
+        for ledger in self._ledgers():
+            for source in ledger.registries() if name in _GAUGES else ledger.counters():
+                for labels, value in read(source):
+                    values[_attributes(labels)].append(value)
+        combine = max if name == "calls.oldest" else sum
+        return [metrics.Observation(combine(each), dict(key)) for key, each in values.items()]
 
     def _ledgers(self) -> list[Ledger]:
         """A provider that had instruments before it became the global one reports for both."""
@@ -287,8 +229,9 @@ class _Instruments:
         return [promoted.ledger, unnamed.ledger] if self is promoted else []
 
 
-def _full_name(label: str) -> str:
-    return label if "." in label else f"resilience.{label}"
+def _attributes(labels: Labels) -> tuple[tuple[str, str], ...]:
+    given = ((name, text) for name, text in labels.items() if text is not None)
+    return tuple((name if "." in name else f"resilience.{name}", text) for name, text in given)
 
 
 # The global provider is one object before an SDK is installed and another after, so it has its own key.

@@ -9,7 +9,6 @@ from grpc import StatusCode
 from opentelemetry import context, trace
 
 from .._core.events import Attributes, CallRecord
-from .._mechanisms.breaker import State, Transition
 from .._runtime import clock
 
 _log = logging.getLogger("resilience_grpc")
@@ -35,38 +34,9 @@ class Reporter:
         self._is_global = tracer_provider is None
         self._warned_at: dict[tuple[object, ...], float] = {}
 
-    def breaker_changed(self, name: str, target: str | None, transition: Transition) -> None:
-        subject = repr(name) if target is None else f"{name!r} at {target!r}"
-        subject += ", for one tenant," if transition.is_for_one_tenant else ""
-        subject += ", which is only observed," if transition.is_observed else ""
+    def log(self, level: int, message: str, *values: object, error: BaseException | None = None) -> None:
         with contextlib.suppress(Exception):  # A broken log handler must not fail the call.
-            if transition.state is State.OPEN:
-                pause = "" if transition.open_for is None else f" for {transition.open_for:.3g}s"
-                _log.warning("Circuit breaker for %s opened%s (%s)", subject, pause, transition.cause)
-            elif transition.state is State.HALF_OPEN:
-                _log.info("Circuit breaker for %s is half-open", subject)
-            else:
-                level = logging.WARNING if transition.cause in ("forced", "released") else logging.INFO
-                _log.log(level, "Circuit breaker for %s closed (%s)", subject, transition.cause)
-
-    def replica_ejected(self, target: str | None, address: str, seconds: float, cause: str) -> None:
-        subject = repr(address) if target is None else f"{address!r} of {target!r}"
-        with contextlib.suppress(Exception):
-            _log.warning("Replica %s ejected for %.3gs (%s)", subject, seconds, cause)
-
-    def shedding_changed(self, is_shedding: bool) -> None:
-        with contextlib.suppress(Exception):
-            if is_shedding:
-                _log.warning("Load shedding started")
-            else:
-                _log.info("Load shedding stopped")
-
-    def store_changed(self, error: str | None) -> None:
-        with contextlib.suppress(Exception):
-            if error is None:
-                _log.info("The store is back")
-            else:
-                _log.warning("The store is lost, so shared rate limits keep their last shares (%s)", error)
+            _log.log(level, message, *values, exc_info=error)
 
     def warn(self, message: str, *names: object, error: BaseException | None = None) -> None:
         """Once a minute at most, because the cause may be met by every call."""
@@ -76,8 +46,7 @@ class Reporter:
         if len(self._warned_at) >= _MAX_WARNINGS_REMEMBERED:
             self._warned_at = {}
         self._warned_at[key] = now
-        with contextlib.suppress(Exception):
-            _log.warning(message, *names, exc_info=error)
+        self.log(logging.WARNING, message, *names, error=error)
 
     def call_ended(self, record: CallRecord) -> None:
         try:

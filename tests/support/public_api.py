@@ -65,5 +65,5 @@ def public_api():
         lines.update(names(returned, f"returned {returned.__name__}"))
     for name in _COMMANDS:
         lines.update(options(name))
-    lines.update(f"metric resilience.{each.name}" for each in (*metrics._COUNTERS, *metrics._GAUGES))
+    lines.update(f"metric resilience.{name}" for name in metrics._COUNTERS | metrics._GAUGES)
     return sorted(lines)

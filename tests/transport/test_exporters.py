@@ -210,7 +210,7 @@ def test_a_provider_that_becomes_the_global_one_reports_for_every_policy_once():
 
 def test_the_documented_metrics_are_those_that_exist():
     page = (Path(__file__).parents[2] / "docs" / "telemetry.md").read_text(encoding="utf-8")
-    names = {f"resilience.{each.name}" for each in (*metrics._COUNTERS, *metrics._GAUGES)}
+    names = {f"resilience.{name}" for name in metrics._COUNTERS | metrics._GAUGES}
     assert {name for name in names if f"`{name}`" not in page} == set()
     queries = "".join(re.findall(r"```promql\n(.*?)```", page, re.DOTALL))
     used = {
