@@ -9,8 +9,7 @@ from grpc import StatusCode
 from .._policy.problems import printable
 from .._runtime.own_channels import own_channel
 from . import messages
-from .decoding import decode
-from .encoding import sendable
+from .codec import decode, sendable
 from .errors import AdminError, NotListening
 from .reading import Reading
 from .server import KEEPALIVE

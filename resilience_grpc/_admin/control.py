@@ -13,7 +13,6 @@ from .._core.refusals import Reason
 from .._mechanisms.breaker import State
 from .._runtime import clock
 from . import messages
-from .decoding import optional
 
 _log = logging.getLogger("resilience_grpc")
 
@@ -35,11 +34,8 @@ class Control:
                 grpc.StatusCode.PERMISSION_DENIED,
                 "control is switched off: the process must call serve_admin(allow_control=True)",
             )
-        name, target, action = (
-            request.name,
-            optional(request, "target"),
-            messages.ACTIONS.word(request.action),
-        )
+        name, target = request.name, request.target if request.HasField("target") else None
+        action = messages.ACTIONS.word(request.action)
         if action not in FORCED_STATES:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the action must be open, close or release")
         if not self._registry.force_breaker(name, target, FORCED_STATES[action], clock.now()):

@@ -1,6 +1,5 @@
 """The stream of snapshots, whose cost to the process does not depend on who is watching."""
 
-import math
 import os
 import socket
 import threading
@@ -19,7 +18,7 @@ from .._mechanisms.statistics import WINDOW_SECONDS
 from .._runtime import clock
 from .._telemetry.listeners import Announcer
 from .._telemetry.snapshot import take_snapshot
-from .encoding import encode_lists, encode_process
+from .codec import encode_lists, encode_process
 from .reading import ProcessEvent, Reading
 
 MAX_WATCHERS = 8
@@ -41,7 +40,6 @@ class Feed:
         self._places = threading.BoundedSemaphore(MAX_WATCHERS)
         self._lock = threading.Lock()
         self._latest: tuple[Reading, list[bytes]] | None = None
-        self._due_at = -math.inf
 
     def watch(self, request: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
         wanted = min(request.interval_ms / 1000 or _DEFAULT_INTERVAL, _LONGEST_INTERVAL)
@@ -66,9 +64,8 @@ class Feed:
 
     def _recent(self) -> tuple[Reading, list[bytes]]:
         with self._lock:
-            if self._latest is None or clock.now() >= self._due_at:
-                reading, _ = self._latest = self._take()
-                self._due_at = reading.started_at + reading.interval
+            if self._latest is None or clock.now() >= self._latest[0].started_at + self._latest[0].interval:
+                self._latest = self._take()
             return self._latest
 
     def _take(self) -> tuple[Reading, list[bytes]]:

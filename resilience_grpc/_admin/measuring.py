@@ -12,7 +12,7 @@ from .._core.plans.states import Series
 from .._mechanisms.histogram import Histogram
 from .._mechanisms.statistics import WINDOW_SECONDS
 from .client import AdminClient
-from .decoding import MAX_METHODS
+from .codec import MAX_METHODS
 from .errors import AdminError
 from .feed import SHORTEST_INTERVAL
 from .reading import Reading

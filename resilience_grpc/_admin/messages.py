@@ -4,15 +4,10 @@ Generated modules are tied to a release of protobuf. A descriptor set loads on a
 cannot clash with an application that compiles the same file.
 """
 
-import dataclasses
 from importlib.resources import files
-from types import NoneType
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-from .._telemetry import snapshot
-from .reading import ProcessEvent, Reading
 
 PACKAGE = "resilience_grpc.admin.v1"
 SERVICE = f"{PACKAGE}.Admin"
@@ -51,41 +46,4 @@ class Words:
         return self._words.get(number, "unknown")
 
 
-class Field(NamedTuple):
-    """Where an attribute of a snapshot travels, and the type that it has in Python."""
-
-    name: str
-    holds: Any
-    item: Any  # Of a tuple.
-    is_optional: bool
-    words: Words | None
-
-
-def _fields(record: type, message: str) -> dict[str, Field]:
-    """An attribute travels in the field of the same name, which may end in its unit."""
-    sent, fields = _pool.FindMessageTypeByName(f"{PACKAGE}.{message}").fields_by_name, {}
-    for each in dataclasses.fields(record):
-        name = "id" if each.name == "process_id" else each.name
-        if field := sent.get(name) or sent.get(f"{name}_seconds"):
-            first, *others = get_args(each.type) or [None]
-            holds = first if NoneType in others else get_origin(each.type) or each.type
-            words = Words(field.enum_type) if field.enum_type else None
-            fields[each.name] = Field(field.name, holds, first, NoneType in others, words)
-    return fields
-
-
-FIELDS = {
-    record: _fields(record, message)
-    for record, message in {
-        Reading: "Process",
-        ProcessEvent: "Event",
-        snapshot.Snapshot: "Process",
-        snapshot.MethodSnapshot: "Method",
-        snapshot.ReplicaSnapshot: "Replica",
-        snapshot.Counts: "Counts",
-        snapshot.BreakerSnapshot: "Breaker",
-        snapshot.LimitSnapshot: "Limit",
-        snapshot.BudgetSnapshot: "Budget",
-    }.items()
-}
 ACTIONS = Words(_pool.FindEnumTypeByName(f"{PACKAGE}.ForceBreakerRequest.Action"))

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-from tests.support.admin import MAX_TEXT, AdminError, decoding, encode_lists, encode_process, messages
+from tests.support.admin import MAX_TEXT, AdminError, codec, encode_lists, encode_process, messages
 from tests.support.readings import (
     BINS,
     BreakerSnapshot,
@@ -98,7 +98,7 @@ def encode(reading):
 
 
 def decode(*parts):
-    [reading] = decoding.decode(map(messages.SnapshotPart.FromString, parts))
+    [reading] = codec.decode(map(messages.SnapshotPart.FromString, parts))
     return reading
 
 
@@ -117,10 +117,7 @@ def test_a_snapshot_arrives_as_it_was_taken(taken):
 
 def test_every_attribute_of_a_snapshot_has_a_field_to_travel_in():
     left_out = {
-        each.name
-        for record, sent in messages.FIELDS.items()
-        for each in fields(record)
-        if each.name not in sent
+        each.name for record, sent in codec.FIELDS.items() for each in fields(record) if each.name not in sent
     }
     assert left_out == {"methods", "replicas", "snapshot", "interval"}  # Each is sent in a way of its own.
 
@@ -160,7 +157,7 @@ def test_absurd_figures_leave_a_snapshot_usable():
 def test_a_snapshot_without_end_is_refused():
     part = messages.SnapshotPart(methods=[{"method": "x" * 2**20}])
     with pytest.raises(AdminError, match="128 MiB"):
-        next(decoding.decode([part] * 200))
+        next(codec.decode([part] * 200))
 
 
 def test_text_that_protobuf_cannot_carry_is_escaped_and_cut():

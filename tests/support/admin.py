@@ -5,9 +5,9 @@ import socket
 import time
 from contextlib import ExitStack, contextmanager
 
-from resilience_grpc._admin import decoding, messages
+from resilience_grpc._admin import codec, messages
 from resilience_grpc._admin.client import AdminClient
-from resilience_grpc._admin.encoding import MAX_TEXT, encode_lists, encode_process
+from resilience_grpc._admin.codec import MAX_TEXT, encode_lists, encode_process
 from resilience_grpc._admin.errors import AdminError
 from resilience_grpc._admin.feed import MAX_WATCHERS, SHORTEST_INTERVAL
 from resilience_grpc._admin.measuring import add_windows
@@ -25,7 +25,7 @@ __all__ = [
     "AdminError",
     "Application",
     "add_windows",
-    "decoding",
+    "codec",
     "encode_lists",
     "encode_process",
     "first",
