@@ -5,9 +5,9 @@ from resilience_grpc._simulation.planning.plan import Plan as make_plan
 from resilience_grpc._simulation.planning.report import as_text, percentage
 from resilience_grpc._simulation.planning.resources import Kind, Resource
 from resilience_grpc._simulation.running import world
-from resilience_grpc._simulation.running.limits import TooLarge
 from resilience_grpc._simulation.running.report import as_data
 from resilience_grpc._simulation.running.run import compare, simulate
+from resilience_grpc._simulation.running.world import TooLarge
 from resilience_grpc._simulation.scenario import schema
 from resilience_grpc._simulation.scenario.loader import load_scenario
 

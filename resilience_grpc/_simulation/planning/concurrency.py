@@ -68,17 +68,15 @@ class Concurrency:
             )
 
         for edge in system.edges:
-            if rate := self._rate_each(edge, situation):
+            if rate := _rate_sent(edge, situation):
                 for limit in self._client_limits[edge.call]:
                     counted = situation.rate_of(edge) if limit.is_shared else rate
                     add(limit, counted, waits[edge.call], edge.call.place)
 
         demands: dict[Service, list[_Demand]] = defaultdict(list)
         for method in system.methods:
-            service, condition = (
-                system.scenario.services[method.service],
-                situation.conditions[method.service],
-            )
+            service = system.scenario.services[method.service]
+            condition = situation.conditions[method.service]
             if condition.is_down or not (rate := situation.rates[method.name] / condition.replicas):
                 continue
             limits = self._server_limits[method]
@@ -95,11 +93,6 @@ class Concurrency:
                 use = Use(_admitted(its_demands, uses), service.threads, service.place, without_limits)
                 uses[Resource(service.name, Kind.THREADS)] = use
         return uses
-
-    def _rate_each(self, edge: Edge, situation: Situation) -> float:
-        if isinstance(edge.source, Rpc) and situation.conditions[edge.caller].is_down:
-            return 0.0
-        return situation.rate_of(edge) / self._system.replicas_of(edge, situation)
 
     def _hold_times(
         self, situation: Situation, caps: dict[Call, float]
@@ -124,10 +117,15 @@ class Concurrency:
     def _bulkheads(self, situation: Situation) -> _Bulkheads:
         behind: _Bulkheads = defaultdict(dict)
         for edge in self._system.edges:
-            limiter, rate = edge.plan.limiter, self._rate_each(edge, situation)
+            limiter, rate = edge.plan.limiter, _rate_sent(edge, situation)
             if limiter and rate and self._client_limits[edge.call][0].size not in (None, math.inf):
                 behind[limiter][edge.call] = rate
         return behind
+
+
+def _rate_sent(edge: Edge, situation: Situation) -> float:
+    is_down = isinstance(edge.source, Rpc) and situation.conditions[edge.caller].is_down
+    return 0.0 if is_down else situation.rate_each(edge)
 
 
 def _capped_waits(bulkheads: _Bulkheads, waits: dict[Call, float]) -> dict[Call, float]:

@@ -20,10 +20,13 @@ class Detection(NamedTuple):
     edge: Edge
     by_probes: float | None
     by_breaker: float | None
+    rate: float  # Of all the calls through its breaker, in one replica.
 
 
 def detections(system: System) -> list[Detection]:
-    rates = _rates_through_breakers(system)
+    rates: dict[Breaker | None, float] = defaultdict(float)
+    for edge in system.edges:
+        rates[edge.plan.breaker] += system.normal.rate_each(edge)
     found = []
     for edge in system.edges:
         plan = edge.plan
@@ -33,34 +36,21 @@ def detections(system: System) -> list[Detection]:
         probes = probing.interval * probing.unhealthy_threshold if probing else None
         breaker = _time_to_open(plan.breaker.settings, rates[plan.breaker]) if plan.breaker else None
         if probes or breaker:
-            found.append(Detection(edge, probes, breaker))
+            found.append(Detection(edge, probes, breaker, rates[plan.breaker]))
     return found
 
 
-def detection_findings(system: System, found: list[Detection]) -> Iterator[Diagnostic]:
-    rates = _rates_through_breakers(system)
-    for edge, _, by_breaker in found:
-        if (
-            (breaker := edge.plan.breaker)
-            and by_breaker == math.inf
-            and StatusCode.UNAVAILABLE in breaker.settings.codes
-        ):
-            settings = breaker.settings
+def detection_findings(found: list[Detection]) -> Iterator[Diagnostic]:
+    for edge, _, by_breaker, rate in found:
+        settings = edge.plan.breaker.settings if edge.plan.breaker else None
+        if settings and by_breaker == math.inf and StatusCode.UNAVAILABLE in settings.codes:
             yield Diagnostic(
                 edge.call.place,
                 False,
-                f"{edge.name} gets {amount(rates[breaker] * settings.window)} calls in its breaker's window "
+                f"{edge.name} gets {amount(rate * settings.window)} calls in its breaker's window "
                 f"of {span(settings.window)}, under min_calls of {settings.min_calls}, so it may never open; "
                 "set consecutive_failures",
             )
-
-
-def _rates_through_breakers(system: System) -> dict[Breaker, float]:
-    rates: dict[Breaker, float] = defaultdict(float)
-    for edge in system.edges:
-        if edge.plan.breaker is not None:
-            rates[edge.plan.breaker] += system.normal.rate_of(edge) / system.replicas_of(edge, system.normal)
-    return rates
 
 
 def _time_to_open(settings: CircuitBreaker, rate: float) -> float:

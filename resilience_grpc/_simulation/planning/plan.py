@@ -38,7 +38,7 @@ class Plan:
             if (lag := method.replication_lag) is not None
         ]
 
-        findings = [*deadline_findings(system, self.deadlines), *detection_findings(system, self.detection)]
+        findings = [*deadline_findings(system, self.deadlines), *detection_findings(self.detection)]
         findings += (Diagnostic(place, False, message) for place, message in scenario.warnings)
         wrong_already = {resource for resource, use in self.concurrency[None].items() if use.is_over()}
         for situation in situations:

@@ -42,6 +42,11 @@ class Situation(NamedTuple):
             return self.rates[edge.source.name]
         return edge.source.per_second if edge.source in self.traffic else 0.0
 
+    def rate_each(self, edge: Edge) -> float:
+        """In each of the processes that make the call."""
+        replicas = self.conditions[edge.caller].replicas if isinstance(edge.source, Rpc) else 1
+        return self.rate_of(edge) / max(1, replicas)
+
 
 class System:
     def __init__(self, scenario: Scenario) -> None:
@@ -72,10 +77,6 @@ class System:
 
     def serving(self, method: Rpc) -> ServerPlan:
         return self.process_of(method).serving(method.name)
-
-    def replicas_of(self, edge: Edge, situation: Situation) -> int:
-        """How many processes share the making of a call."""
-        return max(1, situation.conditions[edge.caller].replicas) if isinstance(edge.source, Rpc) else 1
 
     def _edge(self, source: Rpc | Traffic, call: Call) -> Edge:
         process = self.process_of(source)

@@ -7,10 +7,8 @@ finish it. A handler on a thread runs on, with whichever calls the core does not
 one that is still waiting for a thread is dropped at its turn.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from grpc import StatusCode
 
@@ -18,34 +16,16 @@ from ..._core.context import current_request
 from ..._core.scheduler import Cancellable
 from ..._core.server.call import KEPT_CODES, Respond, Run, ServerCall
 from ..._core.server.driver import drive_by_callbacks
-from ..clock import VirtualClock
-from ..process import Process
 from ..scenario.model import Call, Rpc
-from .exchange import DEGRADED, FULL, OK, UNAVAILABLE, Exchange, OnEnd
-from .pool import Pool
+from .cluster import Server
+from .exchange import DEGRADED, FULL, OK, UNAVAILABLE, Exchange
 
-
-class Surroundings(Protocol):
-    clock: VirtualClock
-    has_library: bool
-    handlers: int
-
-    def call(
-        self, caller: Process, method: str, request: int, timeout: float | None, on_end: OnEnd
-    ) -> Cancellable: ...
-
-
-@dataclass(frozen=True, slots=True)
-class Replica:
-    process: Process
-    threads: Pool | None
-    slots: Pool
-    work_for: Callable[[Rpc], float]
-    fails: Callable[[], bool]  # Draws whether a call is answered with an error, in place of its work.
+if TYPE_CHECKING:
+    from .world import World
 
 
 class Handler:
-    def __init__(self, exchange: Exchange, method: Rpc, replica: Replica, world: Surroundings) -> None:
+    def __init__(self, exchange: Exchange, method: Rpc, replica: Server, world: "World") -> None:
         self._exchange, self._method, self._replica, self._world = exchange, method, replica, world
         self._inbound: ServerCall | None = None
         self._pending: tuple[Cancellable, ...] = ()

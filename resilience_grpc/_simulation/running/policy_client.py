@@ -17,7 +17,7 @@ from ..._core.unary.pipeline import UnaryPipeline
 from ..._core.unary.promise import Promise, Result
 from ..._core.unary.transport import Guard, promise_of
 from ..._core.wire import with_header
-from .channel import Connection
+from .cluster import Connection
 from .exchange import DEGRADED, OK, Exchange, Network, OnEnd
 
 

@@ -2,11 +2,9 @@ import gc
 import math
 from collections.abc import Callable
 from contextvars import Context
-from functools import partial
 
 from ..scenario.model import Scenario
 from .arrivals import Arrivals
-from .limits import check_size
 from .results import Comparison, Run
 from .world import World
 
@@ -20,16 +18,13 @@ Progress = Callable[[float], object]  # With the share done.
 
 
 def compare(scenario: Scenario, seed: int, progress: Progress = lambda _: None) -> Comparison:
-    def advanced(runs_done: int, share: float) -> None:
-        progress((runs_done + share) / 2)
-
-    plain = simulate(scenario, False, seed, partial(advanced, 0))
-    return Comparison(scenario, seed, plain, simulate(scenario, True, seed, partial(advanced, 1)))
+    plain = simulate(scenario, False, seed, lambda share: progress(share / 2))
+    policies = simulate(scenario, True, seed, lambda share: progress((1 + share) / 2))
+    return Comparison(scenario, seed, plain, policies)
 
 
 def simulate(scenario: Scenario, with_policies: bool, seed: int, progress: Progress = lambda _: None) -> Run:
     """Raises `TooLarge`."""
-    check_size(scenario)
     thresholds = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:

@@ -12,20 +12,36 @@ from ..._mechanisms.health import Health
 from ..._mechanisms.overload.admit_hints import AdmitHints
 from ..._mechanisms.rate_limiter import RateLimiter
 from ..._policy.loader import Policy
+from ..._policy.problems import UserError
 from ..clock import VirtualClock
 from ..process import Process
-from ..scenario.model import Scenario
-from .channel import Channel, balancer_over
-from .cluster import Cluster
+from ..scenario.model import Scenario, Service
+from ..text import amount
+from .cluster import Channel, Cluster, Server
 from .exchange import UNAVAILABLE, Exchange, OnEnd
 from .handler import Handler
-from .limits import MAX_ATTEMPTS, MAX_BALANCED, MAX_CONNECTIONS, MAX_HANDLERS, TooLarge
 from .plain_client import PlainCall
 from .policy_client import call_with_policy
 
+# How much one run may do. These keep it to minutes.
+MAX_CALLS = 2_000_000
+MAX_ATTEMPTS = 10_000_000
+MAX_HANDLERS = 100_000
+# Past these, a channel has no balancer: its replicas, and the connections of all channels together.
+MAX_BALANCED, MAX_CONNECTIONS = 200, 100_000
+
+
+class TooLarge(UserError):
+    def __init__(self, scenario: Scenario, why: str, remedy: str) -> None:
+        advice = f"{remedy}, or scale the traffic and the capacity down together"
+        super().__init__(f"{scenario.file} is too large to simulate: {why}; {advice}")
+
 
 class World:
+    """It raises `TooLarge`, at once or as it runs."""
+
     def __init__(self, scenario: Scenario, has_library: bool, seed: int) -> None:
+        _check_size(scenario)
         self.clock = VirtualClock()
         self.has_library = has_library
         self.handlers = 0  # Counted from when their requests are sent.
@@ -37,10 +53,7 @@ class World:
         # The replicas of a service take from one bucket, with no store between them.
         self._shared_bucket = cache(lambda process, name, settings, tenant=None: RateLimiter(settings))
         self._library_chance = self.chance("library")
-        self.clusters = {
-            name: Cluster(service, self.chance(name), partial(self.new_process, name, service.policy))
-            for name, service in scenario.services.items()
-        }
+        self.clusters = {name: self._cluster(service) for name, service in scenario.services.items()}
         for fault in scenario.faults:
             for time in filter(math.isfinite, fault.period):
                 self.clock.call_later(time, partial(self._apply_faults, fault.service))
@@ -101,14 +114,17 @@ class World:
                         counts[process.name, series.method, *event] += count
         return counts
 
+    def _cluster(self, service: Service) -> Cluster:
+        chance = self.chance(service.name)
+        processes = (self.new_process(service.name, service.policy) for _ in range(service.normally.replicas))
+        return Cluster([Server(process, service, chance) for process in processes])
+
     def _open(self, caller: Process, service: str) -> Channel:
         cluster, balancer = self.clusters[service], None
         count = len(cluster.replicas)
         if 1 < count <= MAX_BALANCED and self._connections + count <= MAX_CONNECTIONS:
             self._connections += count
-            balancer = balancer_over(
-                cluster, caller, self._scenario.services[service].target, self.clock.time
-            )
+            balancer = cluster.balancer_for(caller, self._scenario.services[service].target, self.clock.time)
         channel = self._channels[caller, service] = Channel(AdmitHints(), balancer)
         return channel
 
@@ -131,3 +147,13 @@ class World:
         run = "the policies" if self.has_library else "plain retries"
         why = f"after {self.clock.time:.1f} s with {run}, it reached the limit of {what}"
         return TooLarge(self._scenario, why, remedy)
+
+
+def _check_size(scenario: Scenario) -> None:
+    requests = [
+        (each, each.per_second * (min(each.period.end, scenario.duration) - each.period.start))
+        for each in scenario.traffic
+    ]
+    if (calls := sum(scenario.spread(requests).values())) > MAX_CALLS:
+        why = f"its traffic makes {amount(calls)} calls before any retry, and the limit is {MAX_CALLS:,}"
+        raise TooLarge(scenario, why, "shorten the run")

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Collection, Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,12 +13,12 @@ from ..._policy.schema import Section
 from ..._policy.validation import Document
 from ..._policy.values import format_duration
 from ..._policy.yaml_reader import Mapping, read_yaml
-from .graph import callers_first
 from .model import Call, Condition, Fault, Latency, Period, Rpc, Scenario, Service, Traffic
 from .policies import PolicyFiles
 from .schema import CallEntry, FaultEntry, ScenarioFile, Spread, Timed, TrafficEntry
 
 LIMITS = {"services": 100, "methods": 500, "calls": 2000, "traffic": 50, "faults": 50, "replicas": 2000}
+MAX_DEPTH = 32
 _WIDEST_SPREAD = 1000
 
 _S = TypeVar("_S", bound=Section)
@@ -50,7 +51,7 @@ class _Loader:
         found = (
             self._method(name, own) for name, entry in self._file.services.items() for own in entry.methods
         )
-        methods = callers_first({method.name: method for method in found}, self._problems)
+        methods = _callers_first({method.name: method for method in found}, self._problems)
         traffic = tuple(self._traffic())
         faults = tuple(self._faults(services))
         if mistakes := [*self._problems.found(), *self._policies.mistakes]:
@@ -218,3 +219,28 @@ class _Loader:
             raise self._problems.fatal(
                 place, f"{kind}: more than the limit of {LIMITS[kind]:,} in one scenario"
             )
+
+
+def _callers_first(methods: dict[str, Rpc], problems: Problems) -> dict[str, Rpc]:
+    """Reports a cycle, or a chain of calls that is too long."""
+    callers: dict[str, list[str]] = {name: [] for name in methods}
+    for method in methods.values():
+        for call in method.calls:
+            callers[call.method].append(method.name)
+    try:
+        order = list(TopologicalSorter(callers).static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        caller, callee = cycle[-2:]
+        place = next(call.place for call in methods[caller].calls if call.method == callee)
+        problems.add(place, f"these calls form a cycle, so a request would never end: {' > '.join(cycle)}")
+        return methods
+
+    depths: dict[str, int] = {}
+    for name in order:
+        depths[name] = 1 + max((depths[caller] for caller in callers[name]), default=0)
+        if depths[name] == MAX_DEPTH + 1:
+            problems.add(
+                methods[name].place, f"{name} is deeper than the limit of {MAX_DEPTH} calls in a chain"
+            )
+    return {name: methods[name] for name in order}
