@@ -125,7 +125,8 @@ class Board:
         elapsed, self._second = min(second - self._second, HISTORY_POINTS), second
         known, self._histories = self._histories, {}
         for circuit in self._circuits[:MAX_HISTORIES]:
-            point = None if circuit.is_stale else Point.of(circuit)
+            calls, unserved = circuit.figures.recent_rate, circuit.figures.recent_unserved_rate
+            point = None if circuit.is_stale else (round(calls, 1), round(unserved, 1))
             if (history := known.get(circuit.key)) is None:
                 history = deque([point], HISTORY_POINTS)
             else:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 
 from .._admin.reading import Reading
 from .._core.plans.compiler import INFRASTRUCTURE
@@ -59,10 +59,8 @@ class Names:
         if servers := self._servers.get(service):
             return sorted([name for name in servers if name.casefold() in words] or servers)
         # One that has answered no call yet may still be known by its name.
-        return [next(self._named([service.rpartition(".")[2].casefold(), *words]), service)]
-
-    def _named(self, words: Iterable[str]) -> Iterator[str]:
-        return (self._by_word[word] for word in words if word in self._by_word)
+        words.insert(0, service.rpartition(".")[2].casefold())
+        return [next((self._by_word[word] for word in words if word in self._by_word), service)]
 
 
 def _served(reading: Reading) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._core.refusals import Reason
 from .._telemetry.snapshot import MOST_REFUSED, BreakerSnapshot, ReplicaSnapshot
@@ -14,22 +14,11 @@ from .subscription import PATIENCE, Sighting
 from .timeline import Entry
 
 Json = dict[str, Any]
+Point = tuple[float, float]  # Calls a second: all of them, and those that were not served.
 
 _LATENCIES = ("mean", "median", "p90", "p99", "p99_5", "p99_9")
 _MAX_NAMED = 3
 _MAX_ROWS = 200
-
-
-class Point(NamedTuple):
-    """Calls a second."""
-
-    calls: float
-    unserved: float
-
-    @classmethod
-    def of(cls, circuit: Circuit) -> "Point":
-        figures = circuit.figures
-        return cls(round(figures.recent_rate, 1), round(figures.recent_unserved_rate, 1))
 
 
 def card(circuit: Circuit, history: Iterable[Point | None], *, was_worse: bool) -> Json:

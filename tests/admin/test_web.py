@@ -35,7 +35,7 @@ def test_a_name_that_could_be_rebound_is_refused(url, host):
 
 def test_it_only_reads_and_serves_only_its_own_files(url):
     assert [fetch(url, "/state", verb)[0] for verb in ("POST", "PUT", "DELETE")] == [405] * 3
-    assert [fetch(url, path)[0] for path in ("/../app.py", "/app.py")] == [404, 404]
+    assert [fetch(url, path)[0] for path in ("/../server.py", "/server.py")] == [404, 404]
     assert fetch(url, "/state?filter=" + "x" * 201)[0] == 400
 
 
