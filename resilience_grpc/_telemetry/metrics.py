@@ -52,9 +52,6 @@ def _events(wanted: str, label: str | None, counters: Counters) -> Readings:
                 yield _method_labels(series) | ({label: reason} if label else {}), count
 
 
-_trips = partial(_events, "circuit_breaker.opened", "reason")
-
-
 def _expected(wanted: str, counters: Counters) -> Readings:
     """The events that a method's policy makes possible start at zero, as its failed calls do."""
     yield from _events(wanted, "reason", counters)
@@ -164,6 +161,8 @@ def _store_lost(registry: Registry) -> Readings:
     if registry.has_store:
         yield {}, int(registry.store_error is not None)
 
+
+_trips = partial(_events, "circuit_breaker.opened", "reason")
 
 # By name: the unit, the description, and the function that reads it, with its first arguments.
 _COUNTERS: dict[str, tuple[Any, ...]] = {

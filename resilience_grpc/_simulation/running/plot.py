@@ -9,14 +9,8 @@ from .results import Comparison
 
 # Told apart by their dashes as well, and by readers who cannot tell red from green.
 _STYLES: dict[str, dict[str, Any]] = {
-    "plain retries": {
-        "color": "#d55e00",
-        "linestyle": (0, (3, 2)),
-        "marker": ".",
-        "markersize": 2,
-        "zorder": 3,
-    },
-    "policies": {"color": "#0072b2", "linewidth": 2, "marker": ".", "markersize": 2},
+    "plain retries": {"color": "#d55e00", "linestyle": (0, (3, 2)), "zorder": 3},
+    "policies": {"color": "#0072b2", "linewidth": 2},
 }
 _DISTURBED = "#e3e3e3"
 
@@ -34,7 +28,7 @@ def draw(comparison: Comparison, path: str) -> None:
         )
         for panel, values in zip(panels, series, strict=True):
             middles = [second + 0.5 for second in run.whole]
-            panel.plot(middles, values, label=name, **_STYLES[name])
+            panel.plot(middles, values, label=name, marker=".", markersize=2, **_STYLES[name])
 
     titles = (
         f"Offered to {service} (attempts a second)",
