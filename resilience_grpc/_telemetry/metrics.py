@@ -164,8 +164,10 @@ def _store_lost(registry: Registry) -> Readings:
 
 _trips = partial(_events, "circuit_breaker.opened", "reason")
 
-# By name: the unit, the description, and the function that reads it, with its first arguments.
-_COUNTERS: dict[str, tuple[Any, ...]] = {
+# The unit, the description, and the function that reads it, with its first arguments.
+_Instrument = tuple[str, str, Callable[..., Readings], *tuple[str | None, ...]]
+
+_COUNTERS: dict[str, _Instrument] = {
     "calls": ("{call}", "Calls that have ended", _calls),
     "attempts": ("{attempt}", "Attempts sent", _total, "attempts"),
     "retries": ("{retry}", "Retries, by the code that caused them", _events, "retry", "reason"),
@@ -186,7 +188,7 @@ _COUNTERS: dict[str, tuple[Any, ...]] = {
     "replica.ejections": ("{ejection}", "Times that a replica was ejected", _ejections),
     "policy.reloads": ("{reload}", "Changes of the policy file", _reloads),
 }
-_GAUGES: dict[str, tuple[Any, ...]] = {
+_GAUGES: dict[str, _Instrument] = {
     "circuit_breaker.state": ("", "1 for the state that a breaker is in", _breakers),
     "limit": ("{call}", "Calls allowed in flight", _limits, "limit"),
     "in_flight": ("{call}", "Calls that hold a permit", _limits, "in_flight"),
@@ -207,9 +209,10 @@ class _Instruments:
     def __init__(self, provider: metrics.MeterProvider) -> None:
         self.ledger = Ledger()
         meter = metrics.get_meter("resilience_grpc", meter_provider=provider)
-        for name, (unit, description, *reader) in (_COUNTERS | _GAUGES).items():
+        for name, (unit, description, read, *arguments) in (_COUNTERS | _GAUGES).items():
             create = meter.create_observable_gauge if name in _GAUGES else meter.create_observable_counter
-            create(f"resilience.{name}", [partial(self._observe, name, partial(*reader))], unit, description)
+            observe = partial(self._observe, name, partial(read, *arguments))
+            create(f"resilience.{name}", [observe], unit, description)
 
     def _observe(self, name: str, read: Callable[[Any], Readings], _: object) -> list[metrics.Observation]:
         values = defaultdict(list)
