@@ -26,7 +26,7 @@ def read_vitals(resilience: Resilience) -> Vitals:
     limits = {f"{each.side} {each.limit.name}": each.limit for each in snapshot.methods if each.limit}
     if snapshot.load_shedding:
         limits["load shedding"] = snapshot.load_shedding
-    gc.collect()
+    resident_kib = read_resident_kib()
     objects = gc.get_objects()
     return Vitals(
         limits=len(limits),
@@ -36,5 +36,11 @@ def read_vitals(resilience: Resilience) -> Vitals:
         threads=threading.active_count(),
         tasks=sum(type(each) is asyncio.Task and not each.done() for each in objects),
         objects=len(objects),
-        resident_kib=int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE // 1024,
+        resident_kib=resident_kib,
     )
+
+
+def read_resident_kib() -> int:
+    """Collects the garbage first."""
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE // 1024

@@ -1,6 +1,7 @@
 """Server interceptors that record what reaches a service, in a file that outlives a killed process."""
 
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,7 +28,8 @@ def read_record(path: str) -> Iterator[Arrival | Charge]:
         for line in lines:
             match line.split():
                 case ["arrival", trace_id, method, is_sealed]:
-                    yield Arrival(trace_id, method, is_sealed == "True")
+                    # Its reader may keep millions.
+                    yield Arrival(sys.intern(trace_id), sys.intern(method), is_sealed == "True")
                 case ["charge", order_id]:
                     yield Charge(order_id)
                 case _:

@@ -72,8 +72,13 @@ class Method(NamedTuple):
     replies_in_a_stream: bool = False
 
     @property
+    def shape(self) -> str:
+        sides = self.request is _books, self.replies_in_a_stream
+        return "_".join("stream" if is_stream else "unary" for is_stream in sides)
+
+    @property
     def is_unary(self) -> bool:
-        return not self.replies_in_a_stream and self.request is not _books
+        return self.shape == "unary_unary"
 
 
 METHODS = (

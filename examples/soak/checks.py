@@ -8,11 +8,13 @@ from ..bookstore.services import SERVICES
 from ..launcher.vitals import Vitals
 from ..launcher.witness import Arrival, Charge
 from .calls import RESUMED
+from .control import Leak
 from .script import Report
 from .tally import Tally
 
 # Pools start threads as they need them, and bounded tables and the allocator's arenas take time to fill.
 ALLOWED_GROWTH = {"threads": 16, "tasks": 4, "objects": 2000, "resident_kib": 16 * 1024}
+CALLERS = "callers"  # The name of the soak's own process.
 
 Readings = Mapping[str, Vitals]
 
@@ -104,9 +106,8 @@ def calm(stretches: Iterable[Counter[str]]) -> Finding:
     return Finding("Calm", outcomes["OK"] > 0 and not failed, figures)
 
 
-def scripts(reports: Sequence[Report]) -> Finding:
-    interrupted, orphaned, out = (sum(report[field] for report in reports) for field in range(3))
-    failure = next((report.failure for report in reports if report.failure), "")
+def scripts(report: Report) -> Finding:
+    interrupted, orphaned, out, failure = report
     return Finding(
         "Interruptions",
         interrupted > 0 and orphaned > 0 and not out and not failure,
@@ -154,17 +155,20 @@ def reloads(end: Readings) -> Finding:
     )
 
 
-def flatness(middle: Readings, end: Readings, names: Iterable[str]) -> Iterator[Finding]:
+def flatness(middle: Readings, end: Readings, names: Sequence[str], bare: Leak) -> Iterator[Finding]:
+    """The callers' resident memory may also grow by what `bare` grpcio leaked for calls like theirs."""
     for vital, allowed in ALLOWED_GROWTH.items():
-        pairs = {name: (getattr(middle[name], vital), getattr(end[name], vital)) for name in names}
-        changes = ", ".join(
-            f"{name} {before:,} {after - before:+,}" for name, (before, after) in pairs.items()
-        )
-        yield Finding(
-            vital.capitalize().replace("_kib", " KiB"),
-            all(after - before <= allowed for before, after in pairs.values()),
-            f"{changes}; each may grow by {allowed:,}",
-        )
+        before = {name: getattr(middle[name], vital) for name in names}
+        growth = {name: getattr(end[name], vital) - before[name] for name in names}
+        changes = ", ".join(f"{name} {before[name]:,} {growth[name]:+,}" for name in names)
+        figures = f"{changes}; each may grow by {allowed:,}"
+        if vital == "resident_kib":
+            growth[CALLERS] -= bare.kib
+            figures += (
+                f", and the callers by {bare.kib:,} more, which a bare channel leaked for as many aio calls "
+                f"cancelled or timed out ({bare.calls:,}) {bare.failure}"
+            )
+        yield Finding(vital.capitalize().replace("_kib", " KiB"), max(growth.values()) <= allowed, figures)
 
 
 def _bound(max_attempts: int, inner_hops: int) -> int:

@@ -35,7 +35,7 @@ class Havoc:
     def __init__(self, store: Store, policy: PolicyFile, seed: int, longest_calm: float) -> None:
         self.done: Counter[str] = Counter()
         self.replicas = store.addresses["inventory"]  # Those that the callers are told of.
-        self.script_reports: list[Report] = []
+        self.script_report = Report()
         self.pattern_figures: Counter[str] = Counter()
         self.pattern_failure = ""
         self._store, self._policy, self._longest_calm = store, policy, longest_calm
@@ -129,7 +129,8 @@ class Havoc:
         self._wait(_ADDRESS_SECONDS)
 
     def _run_scripts(self, chance: random.Random) -> None:
-        self.script_reports.append(run_script(self._store.addresses["inventory"], chance.getrandbits(32)))
+        report = run_script(self._store.addresses["inventory"], chance.getrandbits(32))
+        self.script_report = self.script_report.plus(report)
         figures, failure = run_patterns(chance.getrandbits(32))
         self.pattern_figures += figures
         self.pattern_failure = self.pattern_failure or failure

@@ -18,7 +18,8 @@ from ..launcher.vitals import read_vitals
 from ..launcher.witness import read_record
 from . import checks
 from .callers import Callers
-from .checks import Finding, Readings
+from .checks import CALLERS, Finding, Readings
+from .control import run_control
 from .havoc import Havoc
 from .policy_file import MAX_ATTEMPTS, PolicyFile
 from .tally import Tally
@@ -29,7 +30,7 @@ _EXPENDABLE = [name for each in SERVICES.values() for name in each.process_names
 _CALLS_BETWEEN_CALMS = 25_000
 _RECOVERY_SECONDS = 4.0  # For the usual policy to be loaded, connections made again and breakers closed.
 _CALM_SECONDS = 2.0
-_CALLERS = "callers"
+_MINUTES, _CALLS = 90, 200_000
 _SETTLING_SECONDS = 10.0
 _PAUSE_SECONDS = 0.25
 
@@ -72,7 +73,9 @@ def soak(seed: int, calls: int, slack: float, minutes: float) -> list[Finding]:
 
         with callers.calling():
             run(calls / 4, _WATCHED, kills_a_round=len(_WATCHED))
-        middle, end = run_with_calms(calls / 4), run_with_calms(calls / 2)
+        middle, cut_short_by_middle = run_with_calms(calls / 4), tally.cut_short.copy()
+        end, recovery = run_with_calms(calls / 2), _recovery(store)
+        bare = run_control(tally.cut_short - cut_short_by_middle)
 
         for title, counts in (("Made", tally.styles), ("Ended", tally.outcomes), ("Faults", havoc.done)):
             print(f"{title}: {_listed(counts)}")
@@ -83,12 +86,12 @@ def soak(seed: int, calls: int, slack: float, minutes: float) -> list[Finding]:
             checks.charges(read_record(record)),
             checks.streams(tally.streams),
             checks.calm(calms),
-            checks.scripts(havoc.script_reports),
+            checks.scripts(havoc.script_report),
             *checks.patterns(havoc.pattern_figures, havoc.pattern_failure),
             checks.permits(middle, end),
-            *checks.flatness(middle, end, (_CALLERS, *_WATCHED)),
+            *checks.flatness(middle, end, (CALLERS, *_WATCHED), bare),
             checks.reloads(end),
-            _recovery(store),
+            recovery,
         ]
 
 
@@ -98,7 +101,7 @@ def _at_rest(store: Store) -> Readings:
     while True:
         time.sleep(_PAUSE_SECONDS)
         readings = {name: process.vitals() for name, process in store.processes.items()}
-        readings[_CALLERS] = read_vitals(store.resilience)
+        readings[CALLERS] = read_vitals(store.resilience)
         if not any(each.permits_out for each in readings.values()) or time.monotonic() > give_up_at:
             return readings
 
@@ -121,7 +124,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m examples.soak", description=__doc__)
     add = parser.add_argument
     add("--seed", type=int, default=1, help="chooses the calls and the faults; default %(default)s")
-    add("--calls", type=int, default=200_000, help="the least that the callers make; default %(default)s")
+    add("--calls", type=int, default=_CALLS, help="the least that the callers make; default %(default)s")
     add(
         "--slack",
         type=float,
@@ -131,10 +134,12 @@ def _parse_arguments() -> argparse.Namespace:
     add(
         "--minutes",
         type=float,
-        default=90,
-        help="stop, and fail, if the calls take longer; default %(default)s",
+        help=f"stop, and fail, if the calls take longer; default {_MINUTES}, "
+        f"or as many for each {_CALLS:,} calls if that is more",
     )
     arguments = parser.parse_args()
+    if arguments.minutes is None:
+        arguments.minutes = _MINUTES * max(1, arguments.calls / _CALLS)
     if not all(0 < value < math.inf for value in (arguments.calls, arguments.slack, arguments.minutes)):
         parser.error("--calls, --slack and --minutes must be above zero")
     return arguments

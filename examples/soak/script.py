@@ -49,6 +49,14 @@ class Report(NamedTuple):
     permits_out: int = 0
     failure: str = ""
 
+    def plus(self, later: "Report") -> "Report":
+        return Report(
+            self.interrupted + later.interrupted,
+            self.orphaned + later.orphaned,
+            self.permits_out + later.permits_out,
+            self.failure or later.failure,
+        )
+
 
 class _Interrupt(BaseException):
     pass

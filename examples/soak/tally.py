@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 
 from .calls import RESUMED, Call, plan_call
+from .control import CutShort
 
 
 class Tally:
@@ -18,6 +19,7 @@ class Tally:
         self.outcomes: Counter[str] = Counter()
         self.styles: Counter[str] = Counter()
         self.streams: Counter[str] = Counter()  # Those that can be resumed.
+        self.cut_short: Counter[CutShort] = Counter()  # Of the aio calls.
         self.worst_overrun = 0.0, "no call"
         self.longest_stall = 0.0  # Tells an overrun on a busy machine from one in the library.
         self.crashes, self.first_crash = 0, ""
@@ -59,6 +61,8 @@ class Tally:
             self.worst_overrun = max(self.worst_overrun, (overrun, f"{name}, {outcome}"))
             if call.method.name == RESUMED:
                 self.streams[_state_of(call.request, replies, outcome == "OK")] += 1
+            if style.startswith("aio") and outcome in ("CANCELLED", "DEADLINE_EXCEEDED"):
+                self.cut_short[CutShort(call.method.shape, outcome == "CANCELLED")] += 1
             if crash is not None:
                 self.crashes += 1
                 self.first_crash = self.first_crash or f"{name}: {crash!r}"

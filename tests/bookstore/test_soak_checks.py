@@ -3,16 +3,19 @@
 import asyncio
 import itertools
 import math
+import mmap
+import sys
 from collections import Counter
 
 import grpc
 import pytest
 
 from examples.bookstore.stubs.bookstore_pb2 import Label, LabelRequest
-from examples.launcher.vitals import Vitals
+from examples.launcher.vitals import Vitals, read_resident_kib
 from examples.launcher.witness import Arrival, Charge
 from examples.soak import checks
 from examples.soak.calls import RESUMED, plan_call
+from examples.soak.control import CutShort, Leak, run_control
 from examples.soak.patterns import Job, count
 from examples.soak.policy_file import BREAKAGES, CHANGES, PolicyFile
 from examples.soak.script import Report
@@ -72,7 +75,7 @@ def test_a_refusal_in_any_calm_stretch_is_a_breach():
 def test_a_script_that_fails_or_loses_a_permit_is_a_breach():
     clean = Report(interrupted=1, orphaned=1)
     others = clean, clean._replace(permits_out=1), Report(failure="it hung")
-    assert [checks.scripts([other, clean]).holds for other in others] == [True, False, False]
+    assert [checks.scripts(other.plus(clean)).holds for other in others] == [True, False, False]
 
 
 SOUND_JOB = Job("any", True, arrivals=["Charge", "Record", *["Down"] * 4], endings={"Record": "ok"})
@@ -122,13 +125,44 @@ def test_a_permit_out_at_any_rest_is_a_breach():
     assert [checks.permits(*each).holds for each in rests] == [True, False, False]
 
 
+@pytest.mark.parametrize("bare", [Leak(), Leak(calls=20_000, kib=24_000)])
+@pytest.mark.parametrize("name", [checks.CALLERS, "checkout"])
 @pytest.mark.parametrize(("vital", "allowed"), checks.ALLOWED_GROWTH.items())
-def test_growth_past_its_allowance_is_a_breach(vital, allowed):
+def test_growth_past_its_allowance_is_a_breach(vital, allowed, name, bare):
     def breaches(growth):
-        end = {"a": AT_REST._replace(**{vital: getattr(AT_REST, vital) + growth})}
-        return sum(not finding.holds for finding in checks.flatness({"a": AT_REST}, end, ["a"]))
+        middle = dict.fromkeys([checks.CALLERS, "checkout"], AT_REST)
+        end = middle | {name: AT_REST._replace(**{vital: getattr(AT_REST, vital) + growth})}
+        return sum(not finding.holds for finding in checks.flatness(middle, end, list(middle), bare))
 
+    if (name, vital) == (checks.CALLERS, "resident_kib"):
+        allowed += bare.kib
     assert (breaches(allowed), breaches(allowed + 1)) == (0, 1)
+
+
+def test_only_aio_calls_that_were_cancelled_or_timed_out_count_for_the_control():
+    call = next(call for n in itertools.count() if (call := plan_call(1, n)).method.name == RESUMED)
+    codes = grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE
+    errors = [grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata()) for code in codes]
+    tally = Tally(1)
+    for style, error in itertools.product(("aio stream", "sync stream"), (asyncio.CancelledError, *errors)):
+        with tally.timing(call, style, asyncio.CancelledError):
+            raise error
+    assert tally.cut_short == {CutShort("unary_stream", True): 1, CutShort("unary_stream", False): 1}
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+def test_the_control_does_not_excuse_a_real_leak():
+    shapes = "unary_unary", "unary_stream", "stream_unary", "stream_stream"
+    bare = run_control(Counter({CutShort(*kind): 200 for kind in itertools.product(shapes, (True, False))}))
+    assert (bare.calls, bare.failure) == (1600, "")
+
+    middle = {checks.CALLERS: AT_REST._replace(resident_kib=read_resident_kib())}
+    with mmap.mmap(-1, 24 * 2**20) as leaked:  # Fresh pages, whatever the allocator has to spare.
+        leaked[:: mmap.PAGESIZE] = b"x" * (len(leaked) // mmap.PAGESIZE)
+        end = {checks.CALLERS: AT_REST._replace(resident_kib=read_resident_kib())}
+    findings = checks.flatness(middle, end, list(middle), bare)
+    assert [finding.subject for finding in findings if not finding.holds] == ["Resident KiB"]
 
 
 def test_a_late_a_stuck_and_a_crashed_call_are_breaches():
@@ -150,7 +184,7 @@ def test_a_soak_in_which_nothing_happened_proves_nothing():
         checks.attempts(request((), 1, 0), 4),
         checks.charges([]),
         checks.calm([]),
-        checks.scripts([Report()]),
+        checks.scripts(Report()),
         *checks.patterns(count([Job("idle")])),
         checks.permits(idle),
         checks.reloads(idle),
