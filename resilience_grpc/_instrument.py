@@ -82,9 +82,8 @@ def _balanced(asked: ChannelRequest, attachment: Attachment) -> Any:
     registry, address = attachment.registry, asked.address
 
     def addresses() -> Iterable[str]:
-        return registry.policy.addresses_for(address) or [
-            address
-        ]  # A reload may change them, or remove them.
+        # A reload may change them, or remove them.
+        return registry.policy.addresses_for(address) or [address]
 
     # The replicas stand for the server that the program named, so TLS checks that name.
     has_own = any(key in _AUTHORITY_OPTIONS for key, _ in asked.options) or is_for_grpcio(address)

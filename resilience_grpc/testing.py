@@ -67,10 +67,9 @@ def inject(
     if code is None and not delay:
         raise ValueError("give a code, a delay or a response")
     skip = clock.skip if delay > _LONGEST_REAL_DELAY else None
-    fault = InjectedFault(code, delay, details, tuple(trailers), None if response is ... else response, skip)
-    rule = FaultRule(
-        fault._replace(after_messages=after_messages), times=math.inf if times is None else times
-    )
+    answer = None if response is ... else response
+    fault = InjectedFault(code, delay, details, tuple(trailers), answer, skip, after_messages)
+    rule = FaultRule(fault, times=math.inf if times is None else times)
     injection = Injection(rule, side, _checked(method), target)
     resilience._registry.inject(injection)
     try:

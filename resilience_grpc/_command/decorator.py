@@ -23,12 +23,12 @@ from .._core.plans.routes import Route
 from .._core.unary.key import Invocation
 from .._core.unary.pipeline import UnaryPipeline
 from .._core.unary.promise import CANCELLED, Promise, Result, settled
-from .._core.unary.transport import Transport, promise_of
+from .._core.unary.transport import Transport
 from .._runtime import clock
 from .._runtime.loop_scheduler import LoopScheduler
 from .._runtime.runners import OnLoop, OnThreads, await_promise, result_of, wait_for
 from .._runtime.spawning import follow_tasks
-from .driver import CommandDriver, Errors, Job, Run, TakePermit, result_of_run
+from .driver import Errors, Job, Run, TakePermit, drive
 
 
 def command(function: Callable[..., Any], name: str, business_errors: Errors, attachment: Attachment) -> Any:
@@ -37,32 +37,27 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
     route = Route(f"/{name}", False, attachment.target, is_command=True)
     registry, threads = attachment.registry, attachment.threads
 
-    def job(run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
-        request = current_request.get()
-        follows_write = request is not None and request.may_have_written and not request.is_over
-        return Job(functools.partial(run, function, args, kwargs), business_errors, follows_write)
-
-    def start(transport: Transport, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Promise:
+    def start(kind: Callable[[Attachment, Job], Transport], run: Any, args: Any, kwargs: Any) -> Promise:
+        outer = current_request.get()
+        follows_write = outer is not None and outer.may_have_written and not outer.is_over
+        job = Job(functools.partial(run, function, args, kwargs), business_errors, follows_write)
         plan = registry.client_plan(route)
         request = _request(function, args, kwargs) if plan.is_indirect else None
         invocation = Invocation(request, PlainResponses(), attachment, ambient=propagated)
         if plan.limiter is not None:
             threads.loops.end_calls_of_closed_loops()
-        return UnaryPipeline(
-            ClientCall(plan, None, clock.now(), attachment.writes), invocation, transport
-        ).start()
+        call = ClientCall(plan, None, clock.now(), attachment.writes)
+        return UnaryPipeline(call, invocation, kind(attachment, job)).start()
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        transport = _ThreadTransport(attachment, job(_finished_value, args, kwargs))
-        return _value_of(
-            wait_for(start(transport, args, kwargs)), SyncFailure(CANCELLED.code, CANCELLED.details)
-        )
+        result = wait_for(start(_ThreadTransport, _finished_value, args, kwargs))
+        return _value_of(result, SyncFailure(CANCELLED.code, CANCELLED.details))
 
     @functools.wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        transport = _LoopTransport(attachment, job(_awaited_value, args, kwargs))
-        return _value_of(await await_promise(start(transport, args, kwargs)), asyncio.CancelledError())
+        result = await await_promise(start(_LoopTransport, _awaited_value, args, kwargs))
+        return _value_of(result, asyncio.CancelledError())
 
     return awaited if inspect.iscoroutinefunction(function) else blocking
 
@@ -122,11 +117,8 @@ class _LoopTransport(OnLoop):
         self._job = job
 
     def send(self, call: ClientCall) -> Promise:
-        def launch(_: object) -> Promise:
-            return self.run(self._job.function, nullcontext)
-
-        driver = CommandDriver(call, self.scheduler, launch, self._job)
-        promise = promise_of(driver, result_of_run)
+        job = self._job
+        promise = drive(call, self.scheduler, lambda _: self.run(job.function, nullcontext), job)
         self.scheduler.open_calls[promise] = None
         promise.when_settled(lambda _: self.scheduler.open_calls.pop(promise, None))
         return promise
@@ -143,9 +135,7 @@ class _ThreadTransport(OnThreads):
         if not (call.plan.is_isolated or call.is_shared):
             self._is_inline = True
             return settled(self._run_inline(call))
-        launch = functools.partial(self._launch, call)
-        driver = CommandDriver(call, self.scheduler, launch, self._job)
-        return promise_of(driver, result_of_run)
+        return drive(call, self.scheduler, functools.partial(self._launch, call), self._job)
 
     def _launch(self, call: ClientCall, take_permit: TakePermit) -> Promise:
         plan, work, context = call.plan, Promise(), copy_context()

@@ -19,11 +19,13 @@ from .._core.faults import InjectedFault
 from .._core.refusals import Refusal, final_refusal_behind
 from .._core.scheduler import Scheduler
 from .._core.unary.promise import CANCELLED, EXPIRED, Promise, Result, settled
+from .._core.unary.transport import promise_of
 from .._core.wire import KEY, format_trailers, read_header, read_trailer
 from .._policy.values import Priority
 
 Errors = tuple[type[BaseException], ...]
 TakePermit = Callable[[], Callable[[], None] | None]
+Launch = Callable[[TakePermit], Promise]
 
 
 class Job(NamedTuple):
@@ -78,15 +80,13 @@ class Run:
         return StatusCode.UNAVAILABLE if isinstance(error, ConnectionError) else StatusCode.UNKNOWN
 
 
-class CommandDriver(Driver[Promise]):
+class _Driver(Driver[Promise]):
     """For a function that runs elsewhere, on a pool or in a task, so that its caller can walk away.
 
     `launch` starts it. It is given `take_permit`, for a run on a thread, which cannot be stopped.
     """
 
-    def __init__(
-        self, call: ClientCall, scheduler: Scheduler, launch: Callable[[TakePermit], Promise], job: Job
-    ) -> None:
+    def __init__(self, call: ClientCall, scheduler: Scheduler, launch: Launch, job: Job) -> None:
         super().__init__(call, scheduler)
         self._start_run, self._job = launch, job
 
@@ -134,5 +134,5 @@ class CommandDriver(Driver[Promise]):
         pass
 
 
-def result_of_run(finished: Promise) -> Result:
-    return finished.result or CANCELLED
+def drive(call: ClientCall, scheduler: Scheduler, launch: Launch, job: Job) -> Promise:
+    return promise_of(_Driver(call, scheduler, launch, job), lambda finished: finished.result or CANCELLED)

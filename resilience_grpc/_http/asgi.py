@@ -1,6 +1,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -13,23 +14,57 @@ from .._runtime.loop_scheduler import ON_THIS_LOOP
 from .._runtime.waiting import drive_in_task
 from .asgi_exchange import Exchange, Receive, Send
 from .calls import Middleware, answer_to, arrive
-from .pulse import Pulse
 
 AsgiApp = Callable[[Any, Any, Any], Awaitable[None]]
 
 # As nginx logs it. Nobody will read it, but middleware further out takes a missing response for a crash.
 _CLIENT_HAS_LEFT = 499, {"content-length": "0"}, b""
+_BEAT = 0.02
+
+
+class _Pulse:
+    """One timer for all the requests on an event loop, so that a quick request needs no timer and no task.
+
+    It tells how long the loop has kept a request waiting, and has those that last watch their clients.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop = loop
+        self.unwatched: set[Exchange] = set()
+        self._due: float | None = None
+        self._late_since: float | None = None
+
+    def note_arrival(self, now: float) -> float:
+        """The least that this request has waited.
+
+        A loop reads many requests in one turn, and starts them one by one in the next. While the timer is
+        overdue, that turn has not ended. Counting from its first request leaves out any time for which the
+        loop was stopped.
+        """
+        if self._due is None:
+            self._due = now + _BEAT
+            asyncio.get_running_loop().call_later(_BEAT, self._beat, context=Context())
+        elif now > self._due:
+            if self._late_since is None:
+                self._late_since = now
+            return now - self._late_since
+        return 0.0
+
+    def _beat(self) -> None:
+        self._due = self._late_since = None
+        while self.unwatched:
+            self.unwatched.pop().watch()
 
 
 class AsgiMiddleware(Middleware):
-    _pulse = Pulse(None)
+    _pulse = _Pulse(None)
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)  # type: ignore[no-any-return]
         pulse, loop, now = self._pulse, asyncio.get_running_loop(), clock.now()
         if pulse.loop is not loop:
-            pulse = vars(self)["_pulse"] = Pulse(loop)
+            pulse = vars(self)["_pulse"] = _Pulse(loop)
         call = self._arrive(scope, pulse.note_arrival(now), now)
         exchange = Exchange(call, scope, receive, send)
         pulse.unwatched.add(exchange)

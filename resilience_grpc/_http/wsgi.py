@@ -1,3 +1,6 @@
+import socket
+import struct
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,12 +17,13 @@ from .._mechanisms.overload.backlog_gate import BacklogGate
 from .._runtime import clock
 from .._runtime.waiting import drive_on_thread
 from .calls import Middleware, Progress, answer_to, arrive
-from .sockets import time_since_received
 
 WsgiApp = Callable[[dict[str, Any], Any], Iterable[bytes]]
 
 # Calls whose body was dropped unclosed. A finaliser may take no lock, so the next request ends them.
 _dropped: deque[ServerCall] = deque()
+# The start of Linux's `struct tcp_info`, as far as `tcpi_last_data_recv`.
+_TCP_INFO = struct.Struct("52xI")
 
 
 class WsgiMiddleware(Middleware):
@@ -47,9 +51,21 @@ class WsgiMiddleware(Middleware):
         plan, wanted = self._router.find(method, prefix, path, False)
         keys = {name: f"HTTP_{name.upper().replace('-', '_')}" for name in wanted}
         headers = {name: environ[key] for name, key in keys.items() if key in environ}
-        call = arrive(plan, method, headers, time_since_received(environ), now)
+        call = arrive(plan, method, headers, _time_since_received(environ), now)
         call.read_headers = partial(_headers_in, environ)
         return call
+
+
+def _time_since_received(environ: dict[str, Any]) -> float:
+    """The kernel notes when data last came, even before `accept`. Zero if there is no TCP socket to ask."""
+    connection = environ.get("gunicorn.socket")
+    if sys.platform != "linux" or connection is None:
+        return 0.0
+    try:
+        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+        return float(_TCP_INFO.unpack(info)[0] / 1000)
+    except (OSError, struct.error):
+        return 0.0
 
 
 def _text(path: str) -> str:

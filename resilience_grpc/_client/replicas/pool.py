@@ -3,10 +3,10 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._core.client.lease import Lease
 from ..._core.plans.registry import Registry
@@ -14,7 +14,7 @@ from ..._core.scheduler import Timer
 from ..._mechanisms.replicas.balancer import Balancer
 from ..._mechanisms.replicas.look_ups import pause_after
 from ..._mechanisms.replicas.replica import Connectivity, Replica
-from ..._mechanisms.replicas.reported_health import Rounds, is_worth_asking
+from ..._mechanisms.replicas.reported_health import Rounds
 from ..._mechanisms.replicas.subset import Subset
 from ..._policy.schema import Replicas
 from ..._runtime.threads import Threads
@@ -24,22 +24,6 @@ from .resolver import Resolver
 
 _TICK, _QUICK_TICK = 1.0, 0.02
 _EARLY = 0.002  # A timer may fire this much before its time.
-
-
-class _Retired(NamedTuple):
-    """A connection that is closed once these attempts are over."""
-
-    connection: Any
-    replica: Replica
-    leases: set[Hashable] | None  # None: all of the replica's.
-    at: float
-
-    def is_in_use(self, now: float) -> bool:
-        """At first it is, since a call may have picked it and not yet said so."""
-        in_flight = self.replica.calls | self.replica.streams
-        return now < self.at + _TICK / 2 or bool(
-            in_flight if self.leases is None else in_flight & self.leases
-        )
 
 
 class Pool:
@@ -109,7 +93,7 @@ class Pool:
         self._subset = Subset(self._registry.random())
         self._resolver.reset()
         self._open: set[GrpcConnection] = set()
-        self._retired: list[_Retired] = []
+        self._retired: dict[GrpcConnection, tuple[Replica, float]] = {}  # Whose each was, and until when.
 
     def _chore(self, chore: Callable[["Pool"], None]) -> Callable[[], None]:
         """It does not keep the pool alive."""
@@ -162,7 +146,8 @@ class Pool:
 
     def _update_heeding(self, replicas: Sequence[Replica], count: int, settings: Replicas) -> None:
         is_off = self._threads.is_closed or self._is_closed or self._dialler.options.inhibits_health
-        if (heeds := is_worth_asking(settings, count) and not is_off) != self._heeds_health:
+        # A lone replica gets the calls whatever it says, so it is spared the question.
+        if (heeds := settings.watch_health and count > 1 and not is_off) != self._heeds_health:
             self._heeds_health = heeds
             for replica in replicas:
                 replica.connection.heed_health(heeds, replica.is_reachable)  # type: ignore[attr-defined]
@@ -173,7 +158,7 @@ class Pool:
         balancer.affinity = settings.affinity or self.service_config.affinity
         old = {each.address: each for each in balancer.replicas}
         replicas = [
-            old.pop(target) if target in old else self._new_replica(addresses[target])
+            old.pop(target, None) or Replica(target, self._dial(addresses[target]), addresses[target].name)
             for target in self._subset.choose(addresses, balancer, settings.max_connections, now)
         ]
         left_out = len(balancer.replicas) - len(balancer.fleet)
@@ -181,10 +166,7 @@ class Pool:
         has_untried = resolver.awaits_first_answers or self._subset.has_untried
         balancer.update(replicas, settings, now, resolver.resolved_at, has_untried)
         for replica in old.values():
-            self._retire(_Retired(replica.connection, replica, None, now))
-
-    def _new_replica(self, address: Address) -> Replica:
-        return Replica(address.target, self._dial(address), address.name)
+            self._retire(replica.connection, replica, now)
 
     def _dial(self, address: Address) -> GrpcConnection:
         connection = GrpcConnection(self._dialler, address, self._heeds_health)
@@ -195,30 +177,32 @@ class Pool:
         old: Any = replica.connection
         replica.connection = replica.in_use = self._dial(old.address)
         self.balancer.review(now)
-        self._retire(_Retired(old, replica, replica.calls | replica.streams, now))
+        self._retire(old, replica, now)
 
-    def _retire(self, retired: _Retired) -> None:
-        retired.connection.heed_health(False)
-        self._retired.append(retired)
+    def _retire(self, connection: Any, replica: Replica, now: float) -> None:
+        connection.heed_health(False)
+        self._retired[connection] = replica, now
 
     def _end_dead_streams(self, now: float) -> None:
         """A stream on a connection that gets no more calls goes on while its server answers at all."""
-        doubted = [(each.connection, each.replica) for each in self._retired]
-        doubted += [(each.connection, each) for each in self.balancer.replicas if each.is_given_up(now)]
-        for connection, replica in doubted:
-            streams: Any = replica.streams.copy()
-            own = connection, connection.ignoring_health()
-            if leases := [each for each in streams if each.connection in own]:
+        doubted: dict[Any, Replica] = {each: replica for each, (replica, _) in self._retired.items()}
+        doubted |= {each.connection: each for each in self.balancer.replicas if each.is_given_up(now)}
+        for connection, replica in doubted.items():
+            if leases := _sent_on(connection, replica.streams.copy()):
                 connection.ping(partial(_end_if_silent, leases), now)
 
     def _close_drained(self, now: float) -> None:
-        retired, self._retired = self._retired, []
-        for each in retired:
-            if each.is_in_use(now):
-                self._retired.append(each)
-            else:
-                self._open.discard(each.connection)
-                each.connection.close()
+        for connection, (replica, retired_at) in list(self._retired.items()):
+            # Not at once, since a call may have picked it and not yet said so.
+            if now >= retired_at + _TICK / 2 and not _sent_on(connection, replica.calls | replica.streams):
+                del self._retired[connection]
+                self._open.discard(connection)
+                connection.close()
+
+
+def _sent_on(connection: GrpcConnection, leases: Iterable[Any]) -> list[Lease]:
+    """A lease that has not yet noted its connection may be about to."""
+    return [each for each in leases if each.connection in (connection, connection.ignoring_health(), None)]
 
 
 def _do(chore: Callable[[Pool], None], reference: "weakref.ref[Pool]") -> None:

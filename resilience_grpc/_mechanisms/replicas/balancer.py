@@ -213,11 +213,9 @@ class Balancer:
                 self._reconsider(replica, now)
             if was_probe and replica.is_lagging:
                 standing.strike(replica, self._picks, self.settings.eject, now)
-            return (
-                self._judge_failure(replica, baseline, now)
-                if dependency is Dependency.AT_FAULT
-                else _NO_BLAME
-            )
+            if dependency is not Dependency.AT_FAULT:
+                return _NO_BLAME
+            return self._judge_failure(replica, baseline, now)
 
     def review(self, now: float) -> None:
         """Looks at every connection, and at whatever else time alone can change."""
@@ -401,12 +399,7 @@ class Balancer:
             baseline.failed_on.add(replica.address)
         can_eject = eject is not None and standing.has_room_to_eject(replicas, eject, now)
         was_ejected = False
-        if (
-            eject
-            and can_eject
-            and replica in self._present
-            and standing.deserves_ejection(replica, self._present, eject)
-        ):
+        if eject and can_eject and standing.deserves_ejection(replica, self._present, eject):
             standing.eject_for_a_while(replica, eject, now)
             self.review(now)
             self.on_ejection(self.target)

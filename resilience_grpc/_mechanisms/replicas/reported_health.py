@@ -10,8 +10,6 @@ Every check costs the server a call, so a channel asks about as often as it has 
 import math
 from enum import Enum
 
-from ..._policy.schema import Replicas
-
 TIMEOUT = 1.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.15, 3.0  # The second leaves time within the default `drain`.
 _MOST_A_SECOND = 40  # From one channel, to all its replicas.
@@ -21,11 +19,6 @@ _SHARE_OF_AGE = 0.1  # Programs often start together with their servers, whose h
 _QUIET_AFTER, _IDLE_AFTER, _QUIET_LOOK = 10.0, 60.0, 1.0
 _QUICK, _SLOW_FACTOR = 0.1, 25
 _FIRST_REST, _REST = 5.0, 300.0
-
-
-def is_worth_asking(settings: Replicas, replicas: int) -> bool:
-    """A lone replica gets the calls whatever it says, so it is spared the question."""
-    return settings.watch_health and replicas > 1
 
 
 class Rounds:
@@ -99,9 +92,7 @@ class ReportedHealth:
         self.is_serving = self._last_word
         # One that is out gets no calls from this channel, and has no other way back.
         if self.is_serving and answer is Answer.FULL:
-            self._not_before, self._rest_if_full = (
-                now + self._rest_if_full,
-                min(_REST, 4 * self._rest_if_full),
-            )
+            self._not_before = now + self._rest_if_full
+            self._rest_if_full = min(_REST, 4 * self._rest_if_full)
         elif self.is_serving and answer in (Answer.REFUSAL, Answer.ABSENT):
             self._not_before = now + _REST

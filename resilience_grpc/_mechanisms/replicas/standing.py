@@ -79,9 +79,9 @@ def has_room_to_eject(replicas: Sequence[Replica], eject: Eject, now: float) -> 
 
 def deserves_ejection(replica: Replica, present: Sequence[Replica], eject: Eject) -> bool:
     run, rate = replica.failures_in_a_row, _peers_failure_rate(replica, present)
-    return (
-        run >= eject.consecutive_failures and rate is not None and rate ** max(run, _TELLING_RUN) < _BY_CHANCE
-    )
+    if replica not in present or rate is None:
+        return False
+    return run >= eject.consecutive_failures and rate ** max(run, _TELLING_RUN) < _BY_CHANCE
 
 
 def eject_for_a_while(replica: Replica, eject: Eject, now: float) -> None:
