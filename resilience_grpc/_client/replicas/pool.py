@@ -158,7 +158,7 @@ class Pool:
         balancer.affinity = settings.affinity or self.service_config.affinity
         old = {each.address: each for each in balancer.replicas}
         replicas = [
-            old.pop(target, None) or Replica(target, self._dial(addresses[target]), addresses[target].name)
+            old.pop(target) if target in old else self._new_replica(addresses[target])
             for target in self._subset.choose(addresses, balancer, settings.max_connections, now)
         ]
         left_out = len(balancer.replicas) - len(balancer.fleet)
@@ -167,6 +167,9 @@ class Pool:
         balancer.update(replicas, settings, now, resolver.resolved_at, has_untried)
         for replica in old.values():
             self._retire(replica.connection, replica, now)
+
+    def _new_replica(self, address: Address) -> Replica:
+        return Replica(address.target, self._dial(address), address.name)
 
     def _dial(self, address: Address) -> GrpcConnection:
         connection = GrpcConnection(self._dialler, address, self._heeds_health)
