@@ -112,13 +112,11 @@ class Breaker:
     def pause_left(self, now: float) -> float | None:
         return self._open_until - now if self.will_refuse_at(now) and not self.is_forced else None
 
-    def pass_if_calm(self, now: float) -> int | None:
-        """As `admit`, but None also where there is something to count first."""
-        if self._slow_at:
-            with self._lock:
-                if next(iter(self._slow_at.values()), math.inf) <= now:
-                    return None
-        return self.free_pass
+    def has_overdue(self, now: float) -> bool:
+        if not self._slow_at:
+            return False
+        with self._lock:
+            return next(iter(self._slow_at.values()), math.inf) <= now
 
     def time(self, holder: Hashable, generation: int, slow_at: float) -> None:
         with self._lock:
@@ -130,7 +128,7 @@ class Breaker:
         if not self._slow_at:
             return
         with self._lock:
-            while self._slow_at and next(iter(self._slow_at.values())) <= now:
+            while self.has_overdue(now):
                 holder, slow_at = self._slow_at.popitem(last=False)
                 self._probes.pop(holder, None)
                 if (transition := self._count(Dependency.AT_FAULT, slow_at)) is not None:

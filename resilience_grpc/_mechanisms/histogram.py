@@ -4,17 +4,15 @@ Snapshots of different processes and releases are added bin by bin, so the bins 
 """
 
 import math
-from bisect import bisect
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 BINS = 224  # Up to about 40 minutes.
 _SHORTEST = 1e-5
 _GROWTH = 1.09
 
-bin_of = partial(bisect, [_SHORTEST * _GROWTH**index for index in range(1, BINS)])
+BOUNDS = [_SHORTEST * _GROWTH**index for index in range(1, BINS)]  # Between one bin and the next.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,13 @@ import math
 import struct
 import threading
 from array import array
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
-from .histogram import Histogram, bin_of
+from .histogram import BOUNDS, Histogram
 
 WINDOW_SECONDS = 10
 
@@ -127,14 +128,13 @@ class Statistics:
     def record(self, outcome: int, latency: float | None, attempts: int, now: float) -> None:
         if now >= self._ends:
             self._roll(now)
-        totals = self.totals
+        totals, counts = self.totals, self._counts
         totals.calls[outcome] += 1
         totals.attempts += attempts
-        self._counts[outcome] += 1
+        counts[outcome] += 1
         if latency is not None:
             self._total_seconds += latency
-            slot = _FIRST_BIN + bin_of(latency)
-            self._counts[slot] += 1
+            counts[_FIRST_BIN + bisect(BOUNDS, latency)] += 1
 
     def record_events(self, events: Iterable[tuple[str, str]], tenant: str | None, now: float) -> None:
         if now >= self._ends:

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import grpc
 
 from .._core.classify import Source
+from .._core.wire import KEY
 
 Code = grpc.StatusCode
 
@@ -250,13 +251,16 @@ def may_reject_metadata(metadata: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _kind_of(key: str) -> Any:
-    """The type of a metadata key's values. None for a key that is not valid."""
+    """The type of a metadata key's values. None for a key that is not valid, or that a caller may not set."""
+    if key == KEY:
+        return None
     return (bytes if key.endswith("-bin") else str) if _METADATA_KEY.fullmatch(key) else None
 
 
 # Channels.
 
 _DEEPEST = 64
+_COMPILED_AIO_CHANNEL = _private("_cython.cygrpc:AioChannel")
 _KNOWS_ADDRESSES = _assume(
     "channels that have no target share their breakers, whatever their addresses",
     _uses("_channel:Channel.__init__", "_target"),
@@ -275,11 +279,10 @@ def loop_of(aio_channel: Any) -> Any:
 
 def address_of(channel: Any) -> str | None:
     """The one that it was made with. The fallback is None."""
-    for _ in range(_DEEPEST):
-        if type(channel) in _PLAIN_CHANNELS:
-            is_aio = isinstance(channel, grpc.aio.Channel)
-            return _text(channel._channel.target if is_aio else channel._target) if _KNOWS_ADDRESSES else None
+    for _ in range(_DEEPEST if _KNOWS_ADDRESSES else 0):
         fields = getattr(channel, "__dict__", {})
+        if type(channel) is _COMPILED_AIO_CHANNEL or (type(channel) in _CHANNELS and "_target" in fields):
+            return _text(fields.get("_target") or getattr(channel, "target", ""))
         if (channel := fields.get("_channel", fields.get("_inner"))) is None:
             break
     return None

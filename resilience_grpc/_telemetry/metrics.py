@@ -17,7 +17,7 @@ from .._core.refusals import Reason
 from .._mechanisms.statistics import Outcome
 from .._runtime import clock
 from .ledger import Counters, Ledger
-from .snapshot import STATE_NAMES, breaker_snapshot, calls_in_flight, fullest, shed_calls
+from .snapshot import STATE_NAMES, breaker_snapshot, calls_in_flight, fullest, shed_calls, worst_last
 
 Labels = dict[str, str | None]
 Readings = Iterator[tuple[Labels, float]]
@@ -137,7 +137,7 @@ def _budgets(registry: Registry) -> Readings:
 
 def _breakers(registry: Registry) -> Readings:
     now, states = clock.now(), {}
-    for plan in registry.plans():
+    for plan in worst_last(registry, now):
         if isinstance(plan, ClientPlan) and (breaker := breaker_snapshot(plan, now)) is not None:
             mode = "observe" if Reason.CIRCUIT_OPEN in plan.observed else "enforce"
             states[breaker.name, plan.target, mode] = breaker.state

@@ -144,9 +144,9 @@ class Snapshot:
 
 
 def take_snapshot(registry: Registry, now: float) -> Snapshot:
-    plans, mechanisms, entries = registry.plans(), registry.mechanisms(), registry.entries()
+    plans, mechanisms, entries = worst_last(registry, now), registry.mechanisms(), registry.entries()
     names = {id(state): key.name for key, state in mechanisms.items()}
-    # A method that is called in two shapes has two plans and one set of statistics.
+    # A method has a plan for each shape and backend that it is called with, and one set of statistics.
     distinct = {id(plan.statistics): plan for plan in plans}
     return Snapshot(
         methods=tuple(_method(plan, names, now) for plan in distinct.values()),
@@ -160,6 +160,17 @@ def take_snapshot(registry: Registry, now: float) -> Snapshot:
         unused_entries=tuple(_entry(layer) for layer, is_used in entries.items() if not is_used),
         store_error=registry.store_error,
     )
+
+
+def worst_last(registry: Registry, now: float) -> list[ClientPlan | ServerPlan]:
+    """Backends that have no target are shown as one, with the breaker that is furthest from closed."""
+
+    def severity(plan: ClientPlan | ServerPlan) -> int:
+        breaker = breaker_snapshot(plan, now) if isinstance(plan, ClientPlan) else None
+        return 0 if breaker is None else ("closed", "half_open", "open").index(breaker.state)
+
+    plans = registry.plans()
+    return plans + sorted(filter(severity, plans), key=severity)
 
 
 def shed_calls(totals: dict[Series, Totals]) -> int:

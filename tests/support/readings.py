@@ -1,7 +1,9 @@
 """Snapshots, statistics and readings of a process, made to order."""
 
+from bisect import bisect
+
 from resilience_grpc._admin.reading import ProcessEvent, Reading
-from resilience_grpc._mechanisms.histogram import BINS, Histogram, bin_of
+from resilience_grpc._mechanisms.histogram import BINS, BOUNDS, Histogram
 from resilience_grpc._mechanisms.statistics import Outcome, Statistics, Totals
 from resilience_grpc._telemetry.snapshot import (
     BreakerSnapshot,
@@ -68,3 +70,7 @@ def reading(*methods, process="a", name="", at=100.0, took=0.0, events=(), cpu=(
         scheduling_delay=cpu[1],
         snapshot=Snapshot(methods=methods, **defaults | fields),
     )
+
+
+def bin_of(seconds):
+    return bisect(BOUNDS, seconds)

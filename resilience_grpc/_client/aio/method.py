@@ -73,15 +73,16 @@ class AioMethod(Method):
         wait_for_ready: Any = None,
         compression: Any = None,
     ) -> Any:
-        if metadata is not None:
-            metadata = with_header(metadata, None)
+        is_valid = metadata is None or (type(metadata) is tuple and not may_reject_metadata(metadata))
+        if not is_valid:  # Or it is of another type, or holds a header of ours.
+            is_valid = not may_reject_metadata(metadata := with_header(metadata, None))
         options = metadata, credentials, wait_for_ready, compression
         if (scheduler := self._scheduler) is None or self.attachment.is_closed:
             scheduler = self._scheduler_for_call()
         call = self.new_call(timeout, metadata)
         try:
-            is_unusual = self._hints.hints or (metadata and may_reject_metadata(metadata))
-            if not is_unusual and call.begin_fast(self._connection, wait_for_ready or self._config):
+            may_go_fast = is_valid and not self._hints.hints
+            if may_go_fast and call.begin_fast(self._connection, wait_for_ready or self._config):
                 endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
                 timeout, header = call.terms(call.started_at)
                 if endpoint.serialize and (data := endpoint.serialize(request)) is not None:

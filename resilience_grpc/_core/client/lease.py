@@ -36,15 +36,17 @@ class Lease:
 
     def start_if_calm(self, replica: Replica | None, now: float) -> bool:
         """For a first attempt, if no gate has anything to decide. After False, it goes on to the gates."""
-        plan, generation = self.plan, None
-        if plan.breaker is not None and (generation := plan.breaker.pass_if_calm(now)) is None:
+        plan = self.plan
+        breaker, is_timed = plan.breaker, plan.slow_call != _NEVER
+        generation = None if breaker is None else breaker.free_pass
+        if breaker is not None and (generation is None or (is_timed and breaker.has_overdue(now))):
             return False
         if plan.rate_limiter is not None and not self.take_token(now):
             return False
         if plan.limiter is not None and not plan.limiter.take(self):
             return False
         self.generation = generation
-        if plan.rate_limiter is not None or plan.slow_call != _NEVER:
+        if is_timed or plan.rate_limiter is not None:
             self.start(now)
         if replica is not None:
             self.take_replica(replica)
