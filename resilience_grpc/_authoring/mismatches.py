@@ -10,13 +10,13 @@ from google.protobuf.message_factory import GetMessageClass
 from .._core.plans.compiler import INFRASTRUCTURE
 from .._policy.cursors import copies_between
 from .._policy.layers import Layer, is_wildcard, matches
-from .._policy.levels import Level, Side, lookup, place_in
+from .._policy.levels import Level, Side, lookup, overrules_proto, place_in
 from .._policy.loader import Policy
 from .._policy.problems import Place, printable, quote, some_of, suggest, suggest_service
 from .._policy.schema import ClientSettings
 from .._policy.stubs import fill_stub
 from .protos import Services
-from .reads import has_no_side_effects, has_side_effects, overrules_proto
+from .reads import has_no_side_effects, has_side_effects
 
 # Each suggestion looks at every name, and a file with more strangers than this has the wrong protos.
 _MOST_SUGGESTIONS = 50

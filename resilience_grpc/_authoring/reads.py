@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.descriptor_pb2 import MethodOptions
 
-from .._policy.levels import Level, lookup
+from .._policy.levels import Level, key_that_makes_a_read, overrules_proto
 from .._policy.schema import ClientSettings
 from .._policy.values import format_duration
 
@@ -19,16 +19,8 @@ def has_side_effects(method: MethodDescriptor) -> bool:
     return bool(method.GetOptions().idempotency_level == MethodOptions.IDEMPOTENT)
 
 
-def overrules_proto(level: Level[ClientSettings]) -> bool:
-    """Whether the policy makes a write of a method whose proto says NO_SIDE_EFFECTS."""
-    settings = level.settings
-    return settings.read_only is False or (
-        settings.idempotent is False and level.is_set_by_name("idempotent")
-    )
-
-
 def read_or_write(level: Level[ClientSettings]) -> str:
-    if key := _key_that_makes_a_read(level.settings):
+    if key := key_that_makes_a_read(level.settings):
         return f"a read, because of {key}"
     if overrules_proto(level):
         return "may write"
@@ -40,7 +32,7 @@ def consequences(settings: ClientSettings, finish_within: float) -> Iterator[str
     if settings.detached:
         yield "it is detached, so it goes on when its request's caller leaves or the deadline passes"
         return
-    if _key_that_makes_a_read(settings):
+    if key_that_makes_a_read(settings):
         yield "if its request's caller leaves: it is cancelled, unless the request may have written"
     else:
         yield "if its request's caller leaves: it is still sent, and the request's later calls are too"
@@ -51,11 +43,3 @@ def consequences(settings: ClientSettings, finish_within: float) -> Iterator[str
             f"within finish_within ({format_duration(finish_within)})"
         )
     yield f"at its request's deadline: a call under way ends, and {late}"
-
-
-def _key_that_makes_a_read(settings: ClientSettings) -> str | None:
-    if settings.read_only is False:
-        return None
-    return next(
-        (key for key in ("read_only", "collapse", "fallback.cache_for") if lookup(settings, key)), None
-    )

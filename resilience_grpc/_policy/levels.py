@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from .layers import Layer, Layers, Stack, Subject
 from .problems import START_OF_FILE, KeyPath, Place, Problems
-from .schema import Section
+from .schema import ClientSettings, Section
 from .values import is_off, is_on
 from .yaml_reader import Mapping
 
@@ -93,6 +93,17 @@ def lookup(settings: Any, key: str) -> Any:
     for name in key.split("."):
         settings = None if settings is None else getattr(settings, name)
     return settings
+
+
+def key_that_makes_a_read(settings: ClientSettings, is_stream: bool = False) -> str | None:
+    keys = ("read_only",) if is_stream else ("read_only", "collapse", "fallback.cache_for")
+    return next((key for key in keys if lookup(settings, key) and settings.read_only is not False), None)
+
+
+def overrules_proto(level: Level[ClientSettings]) -> bool:
+    """Whether the policy makes a write of a method whose proto says NO_SIDE_EFFECTS."""
+    is_marked_unsafe = level.settings.idempotent is False and level.is_set_by_name("idempotent")
+    return level.settings.read_only is False or is_marked_unsafe
 
 
 def place_in(mapping: Any, key: str) -> Place | None:

@@ -21,7 +21,7 @@ from ..._mechanisms.service_time import ServiceTime
 from ..._mechanisms.tenants import Tenants
 from ..._mechanisms.throttler import Throttler
 from ..._policy.http_routes import names_a_probe
-from ..._policy.levels import Level, lookup, place_in
+from ..._policy.levels import Level, key_that_makes_a_read, lookup, overrules_proto, place_in
 from ..._policy.loader import Policy
 from ..._policy.protobufs import declares_no_side_effects
 from ..._policy.schema import (
@@ -373,13 +373,9 @@ def _is_probe(settings: ServerSettings, route: Route) -> bool:
 
 
 def _is_read(level: Level[ClientSettings], route: Route) -> bool:
-    settings = level.settings
-    if settings.read_only is not None:
-        return settings.read_only
-    if not route.streaming and (settings.collapse or (settings.fallback and settings.fallback.cache_for)):
+    if key_that_makes_a_read(level.settings, route.streaming):
         return True
-    is_overruled = settings.idempotent is False and level.is_set_by_name("idempotent")
-    return not (is_overruled or route.is_command) and declares_no_side_effects(route.name)
+    return not (overrules_proto(level) or route.is_command) and declares_no_side_effects(route.name)
 
 
 def _own(plan: ClientPlan, mechanism: str) -> StateKey:

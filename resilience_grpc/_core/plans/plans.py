@@ -44,7 +44,7 @@ _GUARDS = {
 class Plan:
     """What both sides have."""
 
-    method: str  # package.Service/LoadKey
+    method: str  # package.Service/Method
     streaming: bool
     observer: Observer
     random: Callable[[], float]
