@@ -21,7 +21,7 @@ from ._admin.server import AdminServer
 from ._client.aio.channel import AioChannel
 from ._client.aio.interceptors import aio_interceptors
 from ._client.attachment import Attachment
-from ._client.replicas.addresses import Addresses
+from ._client.replicas.addresses import Addresses, backend_of
 from ._client.replicas.channels import open_aio_channel, open_channel
 from ._client.sync.channel import SyncChannel
 from ._client.sync.interceptors import SyncInterceptor
@@ -436,7 +436,7 @@ class Resilience:
         if target is None and isinstance(address, str):
             target = address.strip()
         attachment = self._attachment(target, is_trusted)
-        attachment.backend = repr(address) if target is None else None
+        attachment.backend = backend_of(address) if target is None else None
         return attachment
 
 

@@ -13,7 +13,7 @@ from .services import FRONT_DOOR, SERVICES
 from .serving import aio, sync, web
 from .serving.tracing import start_tracing, stop_tracing
 
-POLICY = Path(__file__).resolve().parents[2] / "policies" / "bookstore.yaml"
+POLICY = Path(__file__).resolve().parents[__spec__.name.count(".")] / "policies" / "bookstore.yaml"
 
 
 async def run_store(policy: str) -> None:

@@ -1,6 +1,6 @@
 """What a wrapped channel, an interceptor or a command knows of its `Resilience`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .._core.plans.registry import Registry
@@ -38,7 +38,7 @@ class Attachment:
         self.registry = registry
         self.threads = threads
         self.target = target
-        self.backend: str | None = None  # Tells apart the channels that have no target.
+        self.backend: Hashable = None  # Tells apart the channels that have no target.
         self.is_trusted = is_trusted  # The user says that nothing beneath it adds a caller's identity.
         self.hints = AdmitHints()
         self.writes = WriteCounter()

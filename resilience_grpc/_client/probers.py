@@ -1,7 +1,6 @@
 """Sends health checks, for replicas and for the policy's `health_check` alike."""
 
 import asyncio
-import weakref
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
@@ -11,6 +10,7 @@ import grpc
 
 from .._core.client.health_probe import CHECK, Ask, HealthProbe, OnOutcome, code_of
 from .._core.scheduler import Scheduler
+from .._mechanisms.health import Health
 from .._mechanisms.replicas.reported_health import TIMEOUT
 from .._runtime import clock
 from .._runtime.grpcio_compat import begin_call
@@ -28,21 +28,22 @@ class Prober:
         self, channel: Any, attachment: Attachment, ask: Ask, scheduler: Callable[[], Scheduler | None]
     ) -> None:
         self._channel, self._attachment, self._ask, self._scheduler = channel, attachment, ask, scheduler
+        self.target, self.observer = attachment.target, attachment.registry.observer
         self._is_closed = False  # By its owner, beneath us.
         self._probes: dict[str, HealthProbe] = {}
 
     def watch(self, service: str) -> None:
         """Starts probing if the policy asks for it, unless that is already under way."""
-        running, attachment = self._probes.get(service), self._attachment
-        registry, target = attachment.registry, attachment.target
+        running = self._probes.get(service)
         if running.health is not None if running else len(self._probes) >= _MAX_SERVICES:
             return
-        if registry.asks_for_health(target, service) and (scheduler := self._scheduler()) is not None:
-            probe = self._probes[service] = HealthProbe(
-                registry, target, service, attachment.backend, weakref.ref(self), scheduler
-            )
+        if self.health(service) is not None and (scheduler := self._scheduler()) is not None:
+            probe = self._probes[service] = HealthProbe(self, service, scheduler)
             # In a context of its own, or every probe would belong to the trace of whoever made the stub.
             Context().run(scheduler.call_soon, probe.tick)
+
+    def health(self, service: str) -> Health | None:
+        return self._attachment.registry.health(self.target, service, self._attachment.backend)
 
     def methods(self) -> list[Callable[[], Any]] | None:
         attachment = self._attachment

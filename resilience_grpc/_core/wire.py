@@ -146,14 +146,14 @@ def read_fallback(metadata: Metadata | None) -> str | None:
 
 def with_header(metadata: Any, header: str | None) -> Any:
     """A copy of the caller's metadata with ours in place of any that was forwarded."""
-    if metadata is None:
-        return None if header is None else ((KEY, header),)
     if type(metadata) is tuple:
         for pair in metadata:
             if pair[0] == KEY:
                 break
         else:  # The usual case, which needs no copy.
             return metadata if header is None else (*metadata, (KEY, header))
+    elif metadata is None or not (metadata or isinstance(metadata, Iterable)):  # As `flag and pairs` gives.
+        return None if header is None else ((KEY, header),)
     pairs = [pair for pair in metadata if pair[0] != KEY]
     if header is not None:
         pairs.append((KEY, header))

@@ -7,20 +7,21 @@ from collections.abc import Callable
 from .._core.context import current_request
 from .._core.plans.registry import Registry
 
-# By registry, because channels and interceptors keep that alive, and may outlive their `Resilience`.
-_steps: weakref.WeakKeyDictionary[Registry, list[Callable[[], object]]] = weakref.WeakKeyDictionary()
+# Channels and interceptors keep a registry alive, and may outlive their `Resilience`.
+_registries: weakref.WeakSet[Registry] = weakref.WeakSet()
 
 
 def after_fork(registry: Registry, *steps: Callable[[], object]) -> None:
-    """The steps must not refer to the registry, which is reset before them."""
-    _steps.setdefault(registry, []).extend(steps)
+    """The registry is reset before them."""
+    _registries.add(registry)
+    registry.fork_steps.extend(steps)
 
 
 def _start_afresh() -> None:
     current_request.set(None)  # Nothing in the child would ever end it.
-    for registry, steps in list(_steps.items()):
+    for registry in list(_registries):
         registry.reset()
-        for step in steps:
+        for step in registry.fork_steps:
             step()
 
 

@@ -163,14 +163,18 @@ def take_snapshot(registry: Registry, now: float) -> Snapshot:
 
 
 def worst_last(registry: Registry, now: float) -> list[ClientPlan | ServerPlan]:
-    """Backends that have no target are shown as one, with the breaker that is furthest from closed."""
+    """Backends that have no target are shown as one, with the breaker that is furthest from closed.
+
+    One that was left open and is no longer called comes first, since it may have been retired.
+    """
 
     def severity(plan: ClientPlan | ServerPlan) -> int:
-        breaker = breaker_snapshot(plan, now) if isinstance(plan, ClientPlan) else None
-        return 0 if breaker is None else ("closed", "half_open", "open").index(breaker.state)
+        if not isinstance(plan, ClientPlan) or (breaker := breaker_snapshot(plan, now)) is None:
+            return 0
+        level = ("closed", "half_open", "open").index(breaker.state)
+        return -level if not breaker.held_by and plan.breaker and plan.breaker.is_at_rest(now) else level
 
-    plans = registry.plans()
-    return plans + sorted(filter(severity, plans), key=severity)
+    return sorted(registry.plans(), key=severity)
 
 
 def shed_calls(totals: dict[Series, Totals]) -> int:

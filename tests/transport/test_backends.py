@@ -8,7 +8,7 @@ from resilience_grpc import testing
 from tests.support.clients import ATTACHMENTS
 from tests.support.core import State
 from tests.support.plans import registry_of
-from tests.support.servers import LOOP, SERVICE, Script, eventually, unavailable
+from tests.support.servers import LOOP, SERVICE, Script, eventually, path, unavailable
 
 BREAKER = "circuit_breaker: {consecutive_failures: 2, open_for: 1h}"
 
@@ -72,3 +72,27 @@ def test_they_share_a_rate_limit(rig):
     first, second = (rig.client("sync", rig.server("sync", Script()), policy) for _ in range(2))
     assert first.call().code is StatusCode.OK
     assert second.call().error.reason == "rate_limit"
+
+
+@pytest.mark.parametrize(
+    "given", [lambda it: lambda: [it], lambda it: iter([it])], ids=["function", "iterator"]
+)
+def test_short_lived_channels_to_other_replicas_do_not_inherit_its_breaker(rig, given):
+    policy = rig.policy(client=BREAKER)
+    sick, healthy = rig.server("sync", Script(unavailable())), rig.server("sync", Script())
+    for _ in range(5):
+        with policy.channel(given(sick.address)) as channel:
+            for _ in range(2):
+                channel.unary_unary(path("unary_unary")).future(b"a").code()
+        del channel
+        with policy.channel(given(healthy.address)) as channel:
+            assert channel.unary_unary(path("unary_unary"))(b"a") == b"a"
+
+
+def test_one_that_was_retired_while_open_is_not_shown_for_ever(rig):
+    policy = rig.policy(client=BREAKER)
+    sick, healthy = shards(rig, "sync", policy, "channel")
+    healthy.call(), sick.call(), sick.call()
+    assert policy.snapshot().methods[0].breaker.state == "open"
+    testing.advance_clock(7200)
+    assert policy.snapshot().methods[0].breaker.state == "closed"

@@ -201,10 +201,17 @@ def test_a_healthy_call_leaves_nothing_for_the_garbage_collector(connect, runtim
 
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize(
-    "settings", ["retry: {}", "hedge: {after: 1ms}", "fallback: {response: {}}", "collapse: true"]
+    "settings",
+    [
+        "retry: {}",
+        "hedge: {after: 1ms}",
+        "fallback: {response: {}}",
+        "fallback: {handler: broken}",
+        "collapse: true",
+    ],
 )
 def test_a_call_that_is_over_lets_go_of_its_request(rig, runtime, attach, settings, fails):
-    if (runtime, attach) == ("sync", "interceptor") and (fails or "collapse" in settings):
+    if (runtime, attach) == ("sync", "interceptor") and fails:
         pytest.skip("grpcio's own wrapper keeps an error, whose traceback holds the request")
 
     def serve(request, context):
@@ -212,6 +219,7 @@ def test_a_call_that_is_over_lets_go_of_its_request(rig, runtime, attach, settin
         return context.abort(grpc.StatusCode.INTERNAL, "") if fails else b""
 
     policy = rig.policy(client=f"idempotent: true, retry_budget: off, {settings}")
+    policy.fallback("broken")(lambda request, error: 1 / 0)
     client = rig.client(runtime, rig.server("sync", serve), policy, attach)
     method, requests = client.method(serializer=lambda _: b""), weakref.WeakSet()
 

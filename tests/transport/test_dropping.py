@@ -30,6 +30,18 @@ def health_checks(address, _):
     return call(policy("health_check: {interval: 50ms}"), address)
 
 
+def functions_that_lead_back(address, folder):
+    (file := folder / "policy.yaml").write_text(
+        "version: 1\nclient: {defaults: {health_check: {interval: 50ms}}}"
+    )
+    resilience = Resilience.from_file(file, watch=True)
+    channels = call(resilience, address), resilience.channel([address])
+    channels[1].unary_unary(METHOD)(b"a")
+    resilience.fallback("any")(lambda request, error: channels)
+    resilience.listener(lambda event: (resilience, channels))
+    return channels
+
+
 def replicas(address, _):
     channel = policy().channel([address, address.replace("127.0.0.1", "localhost")])
     assert channel.unary_unary(METHOD)(b"a") == b"a"
@@ -69,6 +81,7 @@ def a_server(_, __):
     [
         hedged_calls,
         health_checks,
+        functions_that_lead_back,
         replicas,
         an_isolated_command,
         a_watched_file,

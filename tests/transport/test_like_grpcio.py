@@ -269,3 +269,10 @@ def test_a_future_can_be_waited_for_with_an_infinite_timeout(rig):
     future = rig.client("sync", server, rig.policy(client=RETRY)).method().future(b"a")
     threading.Timer(0.05, gate.set).start()
     assert future.result(timeout=float("inf")) == b"a"
+
+
+@pytest.mark.parametrize("metadata", [False, 0, (), []])
+def test_metadata_that_is_false_counts_as_none(rig, runtime, metadata):
+    server = rig.server("sync", Script())
+    for policy in (None, rig.policy(client="retry: {}")):
+        assert rig.client(runtime, server, policy).call(metadata=metadata).responses == [b"ab"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc_tools
 
 _HERE = Path(__file__).resolve().parent
-_ROOT = _HERE.parents[2]
+_ROOT = _HERE.parents[__name__.count(".")]  # The folder from which the application is imported.
 _PACKAGE = _HERE.relative_to(_ROOT).as_posix()
 _PROTO = _ROOT / "protos" / "bookstore.proto"
 _OUTPUTS = ("bookstore_pb2.py", "bookstore_pb2.pyi", "bookstore_pb2_grpc.py")
@@ -17,7 +17,9 @@ def _is_stale() -> bool:
     # The compiler is an input too, since its output is tied to the version of the runtime.
     changed_at = max(_PROTO.stat().st_mtime, Path(grpc_tools.__file__).stat().st_mtime)
     outputs = [_HERE / name for name in _OUTPUTS]
-    return any(not output.exists() or output.stat().st_mtime < changed_at for output in outputs)
+    if any(not output.exists() or output.stat().st_mtime < changed_at for output in outputs):
+        return True
+    return f"from {__name__} import" not in outputs[-1].read_text()  # The package has been moved.
 
 
 def _build() -> None:

@@ -1,10 +1,12 @@
 """What users may write as an address, and the replicas that it stands for."""
 
+import inspect
 import ipaddress
 import itertools
 import re
 import socket
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 Addresses = str | Iterable[str] | Callable[[], str | Iterable[str]]
@@ -40,6 +42,13 @@ class Name(NamedTuple):
 
 def is_for_grpcio(address: object) -> bool:
     return isinstance(address, str) and _FOR_GRPCIO.fullmatch(address.strip()) is not None
+
+
+def backend_of(addresses: Addresses) -> Hashable:
+    """Equal for two channels only if they are sure to lead to the same replicas."""
+    if isinstance(addresses, list | tuple | set | frozenset):
+        return frozenset(map(str, addresses))
+    return weakref.ref(addresses) if inspect.isfunction(addresses) else object()
 
 
 def parse(addresses: str | Iterable[str]) -> list[Address | Name]:

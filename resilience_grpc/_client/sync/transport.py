@@ -1,7 +1,6 @@
 """The sync transport of a call that has a fallback, or may share its work."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from ..._core.client.attempt import Attempt
 from ..._core.client.call import ClientCall
 from ..._core.unary.promise import Promise, Result, settled
 from ..._core.unary.transport import promise_of
-from ..._runtime.runners import OnThreads
+from ..._runtime.runners import OnThreads, wait_for
 from ..attachment import Attachment
 from ..endpoint import Send, Verb
 from ..errors import sync_stand_in
@@ -66,7 +65,7 @@ class _BlockingDriver(SyncDriver):
 
         def block() -> None:
             if (release := self.take_permit(attempt)) is None:
-                handle.over.set_result(sync_stand_in(None))
+                handle.end(sync_stand_in(None))
                 return
             try:
                 with flights.running():
@@ -74,7 +73,7 @@ class _BlockingDriver(SyncDriver):
             except BaseException as error:
                 finished = error if isinstance(error, grpc.Future) else sync_stand_in(error)
             release()
-            handle.over.set_result(finished)
+            handle.end(finished)
 
         self._attachment.threads.run_on_worker(partial(copy_context().run, block))
         return handle
@@ -82,16 +81,19 @@ class _BlockingDriver(SyncDriver):
 
 class _BlockingAttempt:
     def __init__(self) -> None:
-        self.over: Future[Any] = Future()
+        self._over = Promise()
+
+    def end(self, finished: Any) -> None:
+        self._over.settle(Result(grpc.StatusCode.OK, origin=finished))
 
     def add_done_callback(self, callback: Callable[[Any], object]) -> None:
-        self.over.add_done_callback(callback)
+        self._over.when_settled(callback)
 
     def cancel(self) -> bool:
         return False
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.over.result(), name)
+        return getattr(wait_for(self._over).origin, name)
 
 
 class SyncPromise(SyncWaiting):

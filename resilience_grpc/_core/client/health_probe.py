@@ -1,7 +1,7 @@
 """Asks a server's standard health service about one service, once an interval."""
 
+import weakref
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
@@ -12,7 +12,7 @@ from ..._mechanisms.health import Health
 from ..._mechanisms.replicas.reported_health import Answer
 from ..._policy.schema import FAILURE_CODES
 from ..classify import reply_in
-from ..plans.registry import Registry
+from ..events import Observer
 from ..scheduler import Scheduler
 
 CHECK = "/grpc.health.v1.Health/Check"
@@ -33,6 +33,12 @@ Ask = Callable[[Callable[[], Any], bytes, float, OnOutcome], None]
 class ProbedChannel(Protocol):
     """A channel that probes can be sent on."""
 
+    target: str | None
+    observer: Observer
+
+    def health(self, service: str) -> Health | None:
+        """None if the policy asks for no check."""
+
     def ask(
         self, method: Callable[[], Any], request: bytes, timeout: float, on_outcome: OnOutcome
     ) -> None: ...
@@ -44,25 +50,16 @@ class ProbedChannel(Protocol):
 class HealthProbe:
     """Runs until its channel is gone or the policy no longer asks for it."""
 
-    def __init__(
-        self,
-        registry: Registry,
-        target: str | None,
-        service: str,
-        backend: str | None,
-        channel: Callable[[], ProbedChannel | None],
-        scheduler: Scheduler,
-    ) -> None:
-        self._registry, self._target, self._service = registry, target, service
-        self._channel, self._scheduler = channel, scheduler
+    def __init__(self, channel: ProbedChannel, service: str, scheduler: Scheduler) -> None:
+        # Its timer must keep nothing alive, and a registry's functions may lead back to the channel.
+        self._channel, self._service, self._scheduler = weakref.ref(channel), service, scheduler
         self._unanswered: set[object] = set()
-        self._find_health = partial(registry.health, target, service, backend)
-        self.health: Health | None = self._find_health()  # None once it has stopped.
+        self.health = channel.health(service)  # None once it has stopped.
 
     def tick(self) -> None:
         channel = self._channel()
         methods = channel and channel.methods()
-        self.health = health = None if methods is None else self._find_health()
+        self.health = health = None if channel is None or methods is None else channel.health(self._service)
         if channel is None or health is None:
             return
         interval = health.settings.interval
@@ -92,8 +89,8 @@ class HealthProbe:
             ask(method, request_for(name), timeout, hear)
 
     def _judge(self, outcome: object) -> None:
-        health, observer, code = self.health, self._registry.observer, code_of(outcome)
-        if health is None or code in _SAYS_NOTHING:
+        health, channel, code = self.health, self._channel(), code_of(outcome)
+        if health is None or channel is None or code in _SAYS_NOTHING:
             return
         health.has_answered |= code is StatusCode.OK
         # A server that has never answered may only dislike a call that lacks the application's metadata.
@@ -101,12 +98,12 @@ class HealthProbe:
         if not (is_failure or code is StatusCode.OK or health.is_known_silent):
             health.is_known_silent = True
             cause = "an interceptor raised" if code is None else code.name
-            observer.warn(
+            channel.observer.warn(
                 "The health of %r cannot be asked (%s), so it counts as healthy", self._service, cause
             )
         is_healthy = is_serving(outcome) if code is StatusCode.OK else not is_failure
         if (transition := health.record(is_healthy, self._scheduler.now())) is not None:
-            observer.breaker_changed(self._service, self._target, transition)
+            channel.observer.breaker_changed(self._service, channel.target, transition)
 
 
 def request_for(service: str) -> bytes:

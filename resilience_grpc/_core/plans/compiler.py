@@ -1,7 +1,7 @@
 """Joins one policy's settings with the state that they call for."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePath
@@ -28,7 +28,6 @@ from ..._policy.schema import (
     FAILURE_CODES,
     ClientSettings,
     Concurrency,
-    HealthCheck,
     LoadShedding,
     Retry,
     ServerSettings,
@@ -134,12 +133,9 @@ class Compiler:
         plan = self._with_other_answers(plan, settings)
         return replace(plan, is_fast=allows_fast_path(plan))
 
-    def health_check(self, target: str | None, service: str) -> HealthCheck | None:
+    def health(self, target: str | None, service: str, backend: Hashable) -> Health | None:
         settings = self.policy.client.level_for(service, "", target).settings.health_check
-        return None if service.startswith(INFRASTRUCTURE) else settings
-
-    def health(self, target: str | None, service: str, backend: str | None) -> Health | None:
-        if (settings := self.health_check(target, service)) is None:
+        if settings is None or service.startswith(INFRASTRUCTURE):
             return None
         key = StateKey("client", "health_check", target, service, backend)
         return self.states.configured(key, Health, settings)

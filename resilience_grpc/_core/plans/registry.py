@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -43,6 +43,8 @@ class Registry:
     ) -> None:
         self.functions = Functions()
         self.observer, self.has_store = observer, shared_bucket is not None
+        # Kept here, because they may lead back to it through a user's function.
+        self.fork_steps: list[Callable[[], object]] = []
         self.reloads = self.failed_reloads = 0
         self.policy_error: str | None = None  # Why the file is not the policy in use.
         states = States(policy.file.client)
@@ -99,10 +101,7 @@ class Registry:
         pattern = self.policy.route_for(http_method, path, prefix) or UNMATCHED_ROUTE
         return self.server_plan(Route(pattern, False, None, False, True))
 
-    def asks_for_health(self, target: str | None, service: str) -> bool:
-        return self._compiler.health_check(target, service) is not None
-
-    def health(self, target: str | None, service: str, backend: str | None) -> Health | None:
+    def health(self, target: str | None, service: str, backend: Hashable) -> Health | None:
         with self._lock:
             return self._compiler.health(target, service, backend)
 

@@ -1,3 +1,4 @@
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from ..._policy.layers import Subject
@@ -11,7 +12,7 @@ class Route(NamedTuple):
     target: str | None = None
     is_command: bool = False  # On the server's side, a block under `request`.
     is_http: bool = False  # Its path is then a pattern of `server.routes`.
-    backend: str | None = None  # The address of a channel that has no target.
+    backend: Hashable = None  # Where a channel that has no target leads.
 
     @property
     def name(self) -> str:

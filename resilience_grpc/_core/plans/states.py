@@ -1,7 +1,7 @@
 """The state that plans share, which outlives any one policy."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 from ..._mechanisms.byte_pool import BytePool
@@ -22,7 +22,7 @@ class StateKey(NamedTuple):
     mechanism: str
     target: str | None
     name: str  # A service, or service/method.
-    backend: str | None = None  # See `Route`.
+    backend: Hashable = None  # See `Route`.
 
 
 class Series(NamedTuple):

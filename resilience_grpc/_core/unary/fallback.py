@@ -101,6 +101,8 @@ class Rescue:
 
     def _skip(self, message: str, error: BaseException | None) -> Result | None:
         self._plan.observer.warn(message, self._plan.method, error=error)
+        if error is not None:
+            error.with_traceback(None)  # Its frames hold it, and the request with it.
         return None
 
 
