@@ -42,8 +42,8 @@ class RollingWindow:
             if now < self._bucket_ends:
                 return
             # The bucket that ends gets whatever has been added since it began.
-            self._totals[self._bucket % _BUCKETS] = self.total - sum(self._totals)
-            self._marked[self._bucket % _BUCKETS] = self.marked - sum(self._marked)
+            self._totals[self._bucket % _BUCKETS] += self.total - sum(self._totals)
+            self._marked[self._bucket % _BUCKETS] += self.marked - sum(self._marked)
             for passed in range(max(self._bucket + 1, bucket - _BUCKETS + 1), bucket + 1):
                 slot = passed % _BUCKETS
                 self.total -= self._totals[slot]

@@ -74,7 +74,7 @@ class AioMethod(Method):
         compression: Any = None,
     ) -> Any:
         is_valid = metadata is None or (type(metadata) is tuple and not may_reject_metadata(metadata))
-        if not is_valid:  # Or it is of another type, or holds a header of ours.
+        if not is_valid:  # Perhaps it only needs to be copied, or to lose a forwarded header of ours.
             is_valid = not may_reject_metadata(metadata := with_header(metadata, None))
         options = metadata, credentials, wait_for_ready, compression
         if (scheduler := self._scheduler) is None or self.attachment.is_closed:

@@ -59,9 +59,8 @@ class SyncDriver(StreamDriver, SyncWaiting):
             raise handle  # A continuation returns whatever `RpcError` was raised beneath it.
         if hasattr(handle, "add_done_callback"):
             return handle
-        if min(self.call.plan.first_message, self.call.plan.idle) < math.inf and not hasattr(
-            handle, "cancel"
-        ):
+        limits_silence = min(self.call.plan.first_message, self.call.plan.idle) < math.inf
+        if limits_silence and not hasattr(handle, "cancel"):
             return InterruptibleCall(handle, self._attachment.threads.run_on_worker)
         return IteratorCall(handle)
 
