@@ -46,7 +46,7 @@ def test_a_late_write_is_refused(rig, attach, shape, after):
         await call.write(b"a")
         if after == "done_writing":
             await call.done_writing()
-            await asyncio.sleep(0.01)
+            await asyncio.to_thread(script.held)
         elif after == "cancel":
             call.cancel()
         else:

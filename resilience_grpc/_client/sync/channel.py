@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import grpc
 
+from ..._core.client.call import ClientCall
 from ..._core.wire import with_header
 from ..._runtime import clock
 from ..._runtime.grpcio_compat import independent_future, protect_lock_of_call, protect_lock_of_channel
@@ -34,21 +35,9 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
         options = metadata, credentials, wait_for_ready, compression
         call = self.new_call(timeout, metadata)
         try:
-            if self._hints.hints or not call.begin_fast(self._connection, wait_for_ready or self._config):
-                return self.block(call, _with_call, request, options)
-            endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
-            timeout, header = call.terms(call.started_at)
-            has_call = _with_call or call.request is not None
-            invoke = endpoint.with_call if has_call else endpoint.call
-            try:
-                result = send(invoke, call.plan, request, timeout, header, options)
-            except Exception as error:
-                failures = [error]  # Handled outside this block, or later errors would be chained to it.
-            else:
-                call.succeed_fast(result[1].trailing_metadata() if call.request else None, clock.now())
-                return result if has_call is _with_call else result[0]
-            pair = self.take_over(call, request, options, failures.pop())
-            return pair if _with_call else pair[0]
+            if not self._hints.hints and call.begin_fast(self._connection, wait_for_ready or self._config):
+                return self._block_fast(call, _with_call, request, options)
+            return self.block(call, _with_call, request, options)
         except BaseException:
             call.close(clock.now())
             raise
@@ -58,6 +47,21 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
 
     def future(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         return self.start(request, *_arguments(*args, **kwargs))
+
+    def _block_fast(self, call: ClientCall, with_call: bool, request: Any, options: Options) -> Any:
+        endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
+        timeout, header = call.terms(call.started_at)
+        has_call = with_call or call.request is not None
+        invoke = endpoint.with_call if has_call else endpoint.call
+        try:
+            result = send(invoke, call.plan, request, timeout, header, options)
+        except Exception as error:
+            failures = [error]  # It is handled outside this block, or later errors would be chained to it.
+        else:
+            call.succeed_fast(result[1].trailing_metadata() if call.request else None, clock.now())
+            return result if has_call is with_call else result[0]
+        pair = self.take_over(call, request, options, failures.pop())
+        return pair if with_call else pair[0]
 
 
 class _UnaryStream(SyncMethod, grpc.UnaryStreamMultiCallable):  # type: ignore[type-arg]
