@@ -38,7 +38,7 @@ def test_a_late_write_is_refused(rig, attach, shape, after):
     act = (
         Act(read=1, code=grpc.StatusCode.NOT_FOUND) if after == "failure" else Act(hold=rig.gate(), replies=0)
     )
-    script = Script(act)
+    script, calls = Script(act), iter([1, 2])
     server = rig.server("sync", script)
 
     async def write_late(method):
@@ -46,7 +46,7 @@ def test_a_late_write_is_refused(rig, attach, shape, after):
         await call.write(b"a")
         if after == "done_writing":
             await call.done_writing()
-            await asyncio.to_thread(script.held)
+            await asyncio.to_thread(script.held, next(calls))
         elif after == "cancel":
             call.cancel()
         else:
