@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.admin import METHOD
@@ -9,6 +10,8 @@ from tests.support.dashboard import MadeUpFleet, Sighting, breaker, running_dash
 from tests.support.plans import Route, registry_of
 from tests.support.readings import method
 from tests.support.servers import Act, Script
+
+pytestmark = pytest.mark.thorough
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)<\\script>\"'&amp;"
 
