@@ -210,9 +210,11 @@ class _Instruments:
         self.ledger = Ledger()
         meter = metrics.get_meter("resilience_grpc", meter_provider=provider)
         for name, (unit, description, read, *arguments) in (_COUNTERS | _GAUGES).items():
-            create = meter.create_observable_gauge if name in _GAUGES else meter.create_observable_counter
             observe = partial(self._observe, name, partial(read, *arguments))
-            create(f"resilience.{name}", [observe], unit, description)
+            if name in _GAUGES:
+                meter.create_observable_gauge(f"resilience.{name}", [observe], unit, description)
+            else:
+                meter.create_observable_counter(f"resilience.{name}", [observe], unit, description)
 
     def _observe(self, name: str, read: Callable[[Any], Readings], _: object) -> list[metrics.Observation]:
         values = defaultdict(list)
