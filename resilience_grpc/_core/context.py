@@ -74,6 +74,8 @@ class RequestContext:
     was_retried_by_proxy = False
     has_side_effects = False
     task: Work | None = None  # That of an async handler, while it runs.
+    # An HTTP request's plan, and the id of its scope or environ, by which middleware further in knows it.
+    passed: tuple[Any, int] | None = None
     # When the last failed call to each destination began. `client/repeats.py` keeps its record here too.
     failures: dict[Hashable, Any] | None = None
     _work: set[Work] | None = None

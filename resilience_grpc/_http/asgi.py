@@ -65,7 +65,8 @@ class AsgiMiddleware(Middleware):
         pulse, loop, now = self._pulse, asyncio.get_running_loop(), clock.now()
         if pulse.loop is not loop:
             pulse = vars(self)["_pulse"] = _Pulse(loop)
-        call = self._arrive(scope, pulse.note_arrival(now), now)
+        if (call := self._arrive(scope, pulse.note_arrival(now), now)) is None:
+            return await self.app(scope, receive, send)  # type: ignore[no-any-return]
         exchange = Exchange(call, scope, receive, send)
         pulse.unwatched.add(exchange)
         token = current_request.set(call.request)
@@ -90,13 +91,13 @@ class AsgiMiddleware(Middleware):
             current_request.reset(token)
         return None
 
-    def _arrive(self, scope: Any, waited: float, now: float) -> ServerCall:
+    def _arrive(self, scope: Any, waited: float, now: float) -> ServerCall | None:
         # FastAPI puts its own `root_path` into the scope, but only once the request has reached it.
         prefix = scope.get("root_path") or str(getattr(self.app, "root_path", ""))
         plan, wanted = self._router.find(scope["method"], prefix, scope["path"], True)
         headers = {name: value for name, value in _headers_in(scope) if name in wanted} if wanted else None
-        call = arrive(plan, scope["method"], headers, waited, now)
-        call.read_headers = partial(_headers_in, scope)
+        if (call := arrive(plan, scope, scope["method"], headers, waited, now)) is not None:
+            call.read_headers = partial(_headers_in, scope)
         return call
 
 

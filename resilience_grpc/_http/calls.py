@@ -1,13 +1,15 @@
 """What both kinds of middleware do with a request, apart from waiting and sending."""
 
 import math
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
 from grpc import StatusCode
 
+from .._core.context import current_request
 from .._core.plans.plans import ServerPlan
-from .._core.plans.registry import Registry
+from .._core.plans.registry import UNMATCHED_ROUTE, Registry
 from .._core.refusals import Reason
 from .._core.server.call import Respond, ServerCall
 from .._runtime import clock
@@ -78,12 +80,25 @@ class Progress:
             self.call.close(self.code, clock.now())
 
 
-def arrive(plan: ServerPlan, method: str, headers: Headers | None, waited: float, now: float) -> ServerCall:
-    """`headers` holds only those that are believed. The request's time began when it joined a queue."""
-    allowed = plan.timeout
+def arrive(
+    plan: ServerPlan, scope: object, method: str, headers: Headers | None, waited: float, now: float
+) -> ServerCall | None:
+    """`headers` holds only those that are believed. The request's time began when it joined a queue.
+
+    A mounted application may be wrapped as well as the one around it. A request that comes by a second time
+    is only held to a route that it has not passed yet. None means that there is no such route.
+    """
+    allowed, passed, outer = plan.timeout, (plan, id(scope)), current_request.get()
+    if outer is not None and not outer.is_over and outer.passed is not None:
+        outer_plan, outer_scope = outer.passed
+        if outer_scope == id(scope) and outer_plan.observer is plan.observer:
+            if plan.method in (outer_plan.method, UNMATCHED_ROUTE):
+                return None
+            plan = replace(plan, shedder=None, stream_shedder=None, cpu_gate=None)
     if headers:
         waited, allowed = max(waited, stated_wait(headers)), min(allowed, stated_timeout(headers))
     call = ServerCall(plan, headers and headers.items(), now, waited)
+    call.request.passed = passed
     if method not in _SAFE_METHODS:
         call.request.may_have_written = True
     # Most HTTP clients state no deadline, so the route's timeout stands for theirs.

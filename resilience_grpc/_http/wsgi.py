@@ -34,7 +34,8 @@ class WsgiMiddleware(Middleware):
         while _dropped:
             with suppress(IndexError):  # Another thread took it.
                 _dropped.popleft().close(StatusCode.CANCELLED, now)
-        call = self._arrive(environ, method, now)
+        if (call := self._arrive(environ, method, now)) is None:
+            return self.app(environ, start_response)  # type: ignore[no-any-return]
         try:
             call.admission.screen_backlog(self._backlog, call.arrived_at, now)
             if not isinstance(step := drive_on_thread(call, now), Respond):
@@ -46,13 +47,13 @@ class WsgiMiddleware(Middleware):
         start_response(f"{status.value} {status.phrase}", list(headers.items()))
         return [body]
 
-    def _arrive(self, environ: dict[str, Any], method: str, now: float) -> ServerCall:
+    def _arrive(self, environ: dict[str, Any], method: str, now: float) -> ServerCall | None:
         prefix, path = (_text(environ.get(key, "")) for key in ("SCRIPT_NAME", "PATH_INFO"))
         plan, wanted = self._router.find(method, prefix, path, False)
         keys = {name: f"HTTP_{name.upper().replace('-', '_')}" for name in wanted}
         headers = {name: environ[key] for name, key in keys.items() if key in environ}
-        call = arrive(plan, method, headers, _time_since_received(environ), now)
-        call.read_headers = partial(_headers_in, environ)
+        if (call := arrive(plan, environ, method, headers, _time_since_received(environ), now)) is not None:
+            call.read_headers = partial(_headers_in, environ)
         return call
 
 

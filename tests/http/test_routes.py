@@ -13,7 +13,7 @@ from resilience_grpc import Resilience, remaining_time
 from tests.support.plans import registry_of
 from tests.support.rig import QUICK, in_flight, mechanism
 from tests.support.servers import PATIENCE, Script, eventually, unavailable
-from tests.support.web import Site
+from tests.support.web import Site, wsgi_environ
 
 TRUSTED = ("x-resilience", "x-envoy-attempt-count", "x-envoy-expected-rq-timeout-ms", "x-request-start")
 
@@ -39,6 +39,27 @@ def test_with_nothing_wrong_the_response_is_the_applications_own(rig, kind, stat
     resilience = routes(rig, f'"GET /": {{{limits}}}', "load_shedding: {}")
     ours, bare = Site(kind, resilience, lambda: status), Site(kind, None, lambda: status)
     assert [ours.get() for _ in range(3)] == [bare.get()] * 3
+
+
+@pytest.mark.parametrize("pattern", ["/shop/books", "/books", "/shop/*", "/other"])
+def test_a_mounted_application_that_is_wrapped_too_passes_each_limit_once(rig, kind, pattern):
+    limits = "{concurrency: {limit: 1}, rate_limit: {per_second: 0.001, burst: 2}}"
+    resilience = routes(rig, f'"{pattern}": {limits}', "load_shedding: {limit: 1}")
+    site = Site(kind, resilience).mount("/shop", resilience)
+    third = 200 if pattern == "/other" else 429
+    assert [site.get("/shop/books").status for _ in range(3)] == [200, 200, third]
+
+
+def test_a_mounted_application_keeps_the_limits_of_a_policy_of_its_own(rig, kind):
+    own = rig.policy(server="rate_limit: {per_second: 0.001, burst: 1}")
+    site = Site(kind, own).mount("/shop", rig.policy())
+    assert [site.get("/shop/books").status for _ in range(2)] == [200, 429]
+
+
+def test_a_request_that_a_handler_makes_in_its_own_process_is_another_request(rig):
+    resilience = rig.policy(server="concurrency: {limit: 1}")
+    second = Site("wsgi", resilience)
+    assert Site("wsgi", resilience, lambda: second.visit(wsgi_environ()).status).get().status == 503
 
 
 def test_a_routes_calls_share_its_deadline_priority_and_rank(rig, kind):

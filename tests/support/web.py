@@ -88,15 +88,30 @@ class Site:
         if resilience is not None:
             self._app = getattr(resilience, kind)(self._app)
 
+    def mount(self, prefix, resilience):
+        """Under an application that is wrapped too, and that hands requests on as frameworks do."""
+        mounted = self._app
+
+        async def asgi(scope, receive, send):
+            scope["root_path"] = prefix
+            await mounted(scope, receive, send)
+
+        def wsgi(environ, start_response):
+            environ.update(SCRIPT_NAME=prefix, PATH_INFO=environ["PATH_INFO"].removeprefix(prefix))
+            return mounted(environ, start_response)
+
+        self._app = getattr(resilience, self._kind)(asgi if self._kind == "asgi" else wsgi)
+        return self
+
     def start(self, *args, **kwargs):
         if self._kind == "asgi":
             return AsgiVisit(self._app, *args, **kwargs).start().running
-        return in_background(self._visit, wsgi_environ(*args, **kwargs))
+        return in_background(self.visit, wsgi_environ(*args, **kwargs))
 
     def get(self, *args, **kwargs):
         return self.start(*args, **kwargs).result(PATIENCE)
 
-    def _visit(self, environ):
+    def visit(self, environ):
         started = []
         body = b"".join(self._app(environ, lambda *head: started.extend(head)))
         return Response(int(started[0][:3]), dict(started[1]), body)
