@@ -55,7 +55,7 @@ class Breaker:
         self._window = RollingWindow(settings.window)
         self._failures_in_a_row = 0
         self._changed_at = 0.0
-        self._open_until = 0.0
+        self._open_until = self._asked_at = 0.0
         self._longest_pause = 0.0
         self._probes: dict[Hashable, float] = {}  # With the time at which each loses its slot.
         self._slow_at: OrderedDict[Hashable, float] = OrderedDict()
@@ -90,6 +90,7 @@ class Breaker:
         with self._lock:
             if self.state is State.CLOSED:
                 return self._admit_on_ramp(now)
+            self._asked_at = now
             if self.state is State.OPEN:
                 if now < self._open_until:
                     return None
@@ -97,8 +98,13 @@ class Breaker:
             return self._admit_probe(holder, now)
 
     def is_at_rest(self, now: float) -> bool:
-        """Even an open breaker is, once its pause is long over and no call has come to probe."""
-        return self.state is State.CLOSED or now > self._open_until + self.settings.window
+        return self.state is State.CLOSED or self.deserted_for(now) > self.settings.window
+
+    def deserted_for(self, now: float) -> float:
+        """How long it has been ready for a probe, with no call coming to make one."""
+        if self.state is State.CLOSED or self._probes:
+            return 0.0
+        return now - max(self._open_until, self._asked_at)
 
     def is_current(self, generation: int | None) -> bool:
         return generation == self._generation

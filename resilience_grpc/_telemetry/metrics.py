@@ -24,6 +24,8 @@ Readings = Iterator[tuple[Labels, float]]
 
 _ALERTED = (Outcome.ERROR, Outcome.TIMEOUT, Outcome.REJECTED, Outcome.SHORT_CIRCUITED)
 _LIMITS = ("concurrency", "isolation", "load_shedding")
+# Only a call can close a breaker, so that of a retired target would page somebody for ever.
+_RETIRED_AFTER = 15 * 60
 _REPLICA_STATES = ("serving", "ejected", "unreachable")
 
 
@@ -138,7 +140,9 @@ def _budgets(registry: Registry) -> Readings:
 def _breakers(registry: Registry) -> Readings:
     now, states = clock.now(), {}
     for plan in worst_last(registry, now):
-        if isinstance(plan, ClientPlan) and (breaker := breaker_snapshot(plan, now)) is not None:
+        if not isinstance(plan, ClientPlan) or (breaker := breaker_snapshot(plan, now)) is None:
+            continue
+        if breaker.held_by or plan.breaker is None or plan.breaker.deserted_for(now) < _RETIRED_AFTER:
             mode = "observe" if Reason.CIRCUIT_OPEN in plan.observed else "enforce"
             states[breaker.name, plan.target, mode] = breaker.state
     # If some must be left out, let it be closed ones.

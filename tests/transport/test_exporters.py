@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from resilience_grpc import Resilience
+from resilience_grpc import Resilience, testing
 from tests.support.clients import Style
 from tests.support.core import metrics, states
 from tests.support.plans import Route, registry_of
@@ -78,6 +78,21 @@ def test_an_outage_as_prometheus_sees_it(rig, runtime, prometheus):
     assert prometheus.read("circuit_breaker_state", "state") == {"closed": 0, "open": 1, "half_open": 0}
     assert prometheus.read("limit", "name") == {"test.Echo": 7}
     assert prometheus.read("retry_budget_remaining", "name") == {"test.Echo": 9}
+
+
+def test_an_open_breaker_is_reported_for_as_long_as_anybody_calls(rig, prometheus):
+    breaker = "circuit_breaker: {consecutive_failures: 1, open_for: 1m}"
+    policy = rig.policy(client=breaker, meter_provider=prometheus.provider)
+    client = rig.client("sync", rig.server("sync", Script(unavailable())), policy)
+
+    def open_after(minutes):
+        client.call()
+        testing.advance_clock(60 * minutes)
+        return prometheus.read("circuit_breaker_state", "state").get("open")
+
+    assert [open_after(minutes) for minutes in (10, 10, 20, 0)] == [1, 1, None, 1]
+    testing.force_breaker(policy, "test.Echo", "open")
+    assert open_after(20) == 1
 
 
 def test_queues_hedges_and_reloads_of_several_policies_are_all_reported(rig, prometheus):
