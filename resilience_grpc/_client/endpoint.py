@@ -1,6 +1,6 @@
 """Where an attempt is sent, and the one way of sending it."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -97,6 +97,16 @@ def unchanged_request(request: Any, endpoint: Endpoint) -> Requests:
     return check
 
 
+class AsyncMessages(AsyncIterator[Any]):
+    """Not a generator, whose finaliser would log an error each time that grpcio drops an upload midway."""
+
+    def __init__(self, fetch: Callable[[], Awaitable[Any]]) -> None:
+        self._fetch = fetch
+
+    def __anext__(self) -> Awaitable[Any]:
+        return self._fetch()
+
+
 def timed_upload(attempt: Attempt, source: Any) -> Any:
     """Notes when the attempt is waiting for its caller's next message, which is not the server's fault."""
 
@@ -107,17 +117,17 @@ def timed_upload(attempt: Attempt, source: Any) -> Any:
             attempt.awaits_upload = True
         attempt.awaits_upload = False
 
-    async def async_messages() -> AsyncIterator[Any]:
-        async for message in source:
+    async def fetch(iterator: AsyncIterator[Any]) -> Any:
+        attempt.awaits_upload = True
+        try:
+            return await anext(iterator)
+        finally:
             attempt.awaits_upload = False
-            yield message
-            attempt.awaits_upload = True
-        attempt.awaits_upload = False
 
     attempt.awaits_upload = isinstance(source, AsyncIterable | Iterator)  # A list keeps nobody waiting.
     if not attempt.awaits_upload:
         return source
-    return async_messages() if isinstance(source, AsyncIterable) else messages()
+    return AsyncMessages(partial(fetch, aiter(source))) if isinstance(source, AsyncIterable) else messages()
 
 
 def replayed_requests(

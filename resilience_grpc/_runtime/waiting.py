@@ -31,7 +31,7 @@ def without_waiting(question: Coroutine[Any, Any, _T]) -> _T:
 def drive_on_thread(call: ServerCall, now: float) -> Respond | Run:
     """Does an inbound call's waiting."""
     while isinstance(step := call.next(now), Wait):
-        _wait_on_thread(step.ticket)
+        wait_on_thread(step.ticket)
         now = clock.now()
     return step
 
@@ -39,18 +39,18 @@ def drive_on_thread(call: ServerCall, now: float) -> Respond | Run:
 async def drive_in_task(call: ServerCall, step: Step, has_worker: bool = True) -> Respond | Run:
     """Goes on from `step`, so that a call that need not wait needs no coroutine."""
     while isinstance(step, Wait):
-        await _wait_in_task(step.ticket)
+        await wait_in_task(step.ticket)
         step = call.next(clock.now(), ON_THIS_LOOP, has_worker)
     return step
 
 
-def _wait_on_thread(ticket: Ticket) -> None:
+def wait_on_thread(ticket: Ticket) -> None:
     wakeup = Wakeup()
     ticket.on_decided(wakeup.wake)
     wakeup.wait(ticket.patience)
 
 
-async def _wait_in_task(ticket: Ticket) -> None:
+async def wait_in_task(ticket: Ticket) -> None:
     loop = asyncio.get_running_loop()
     woken = asyncio.Event()
 

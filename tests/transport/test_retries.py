@@ -1,9 +1,13 @@
+import asyncio
+import contextlib
+import threading
+
 import grpc
 import pytest
 
 from tests.support.clients import ATTACHMENTS, STYLES
 from tests.support.rig import QUICK, in_flight
-from tests.support.servers import Act, Script, eventually, unavailable
+from tests.support.servers import LOOP, Act, Script, eventually, unavailable
 
 RETRY = f"retry: {{{QUICK}}}, concurrency: {{limit: 1}}"
 SLOW_PUSHBACK = (("grpc-retry-pushback-ms", "300"),)
@@ -169,6 +173,37 @@ def test_a_message_that_comes_after_its_attempt_failed_goes_to_the_next(connect,
         yield b"c"
 
     assert b"".join(connect(script).call(style, slow()).responses) == b"a" + b"b" * 300_000 + b"c"
+
+
+def readers_of_uploads():
+    """grpcio has a thread or a task for each."""
+    threads = {each for each in threading.enumerate() if each.name.endswith("(_run)")}
+    tasks = LOOP.call(asyncio.all_tasks)
+    return threads | {each for each in tasks if each.get_coro().__name__ == "_consume_request_iterator"}
+
+
+@styles(lambda style: style.uploads and style.verb in ("call", "iterate"))
+@pytest.mark.parametrize("last", [unavailable(read=1), Act(read=1)], ids=["fails", "succeeds"])
+def test_an_iterator_that_outlasts_its_call_holds_one_reader_as_on_a_bare_channel(rig, connect, style, last):
+    script, gate = Script(unavailable(read=1), unavailable(read=1), last), rig.gate()
+
+    def messages():
+        yield b"a"
+        gate.wait()
+
+    async def async_messages():
+        yield b"a"
+        await asyncio.to_thread(gate.wait)
+
+    async def call():
+        replies = method(async_messages())
+        return [each async for each in replies] if style.downloads else await replies
+
+    method, before = connect(script).method(style.shape), readers_of_uploads()
+    with contextlib.suppress(grpc.RpcError):
+        LOOP.run(call()) if style.runtime == "aio" else list(method(messages()))
+    assert len(script.visits) == 3
+    eventually(lambda: len(readers_of_uploads() - before) <= 1)
 
 
 @styles(lambda style: style.runtime == "sync" and not style.uploads and not style.blocks)

@@ -3,10 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from functools import cached_property, partial
 from typing import Any, Self
 
 from ..._core.client.attempt import Attempt
 from ..._core.client.replay import Next, ReplayLog
+from ..._mechanisms.ticket import Ticket
+from ..._runtime.waiting import wait_in_task
+from ..endpoint import AsyncMessages
 
 
 class Writes:
@@ -63,9 +67,7 @@ class AioUpload:
     """Gives each attempt its own iterator over the caller's one."""
 
     def __init__(self, source: AsyncIterable[Any] | Iterable[Any], log: ReplayLog) -> None:
-        self._source = _asynchronously(source)
-        self._log = log
-        self._pulling = asyncio.Lock()
+        self._source, self._log = source, log
         self._puller: asyncio.Task[Any] | None = None
 
     def stop(self) -> None:
@@ -74,38 +76,32 @@ class AioUpload:
             self._puller.cancel()
 
     def __call__(self, attempt: Attempt) -> AsyncIterator[Any]:
-        return self._messages(self._log.reader)
+        return AsyncMessages(partial(self._next, self._log.reader))
 
-    async def _messages(self, reader: int) -> AsyncIterator[Any]:
-        log = self._log
-        while True:
-            step = log.next(reader)
-            if step is Next.WAIT:
-                async with self._pulling:
-                    continue
-            if step is Next.PULL:
-                async with self._pulling:
-                    self._puller = asyncio.current_task()
-                    try:
-                        step = await anext(self._source)
-                    except BaseException as error:
-                        log.end(None if isinstance(error, StopAsyncIteration) else error)
-                        if isinstance(error, Exception):
-                            continue
-                        raise
-                    finally:
-                        self._puller = None
-                    if not log.record(reader, step):
-                        return
-            elif step is Next.END or step is Next.STALE:
-                return
-            yield step
+    @cached_property
+    def _iterator(self) -> Any:
+        return aiter(self._source) if isinstance(self._source, AsyncIterable) else iter(self._source)
 
-
-async def _asynchronously(source: AsyncIterable[Any] | Iterable[Any]) -> AsyncIterator[Any]:
-    if isinstance(source, AsyncIterable):
-        async for message in source:
-            yield message
-    else:
-        for message in source:
-            yield message
+    async def _next(self, reader: int) -> Any:
+        log, is_async = self._log, isinstance(self._source, AsyncIterable)
+        while (step := log.next(reader)) is not Next.END:
+            if isinstance(step, Ticket):
+                await wait_in_task(step)
+                continue
+            if step is not Next.PULL:
+                return step
+            self._puller = asyncio.current_task()
+            try:
+                message = await anext(self._iterator) if is_async else next(self._iterator)
+            except BaseException as error:
+                log.end(
+                    None if isinstance(error, StopAsyncIteration if is_async else StopIteration) else error
+                )
+                if not isinstance(error, Exception):
+                    raise
+            else:
+                if log.record(reader, message):
+                    return message
+            finally:
+                self._puller = None
+        raise StopAsyncIteration

@@ -39,6 +39,7 @@ from ..._mechanisms.write_counter import WriteCounter
 from ..._policy.values import Priority
 from ..classify import (
     ABANDONED,
+    LOCAL_FAILURE,
     OUT_OF_TIME,
     SUCCESS,
     Reply,
@@ -392,6 +393,8 @@ class ClientCall:
         """The wait before the next `begin`, if there is to be one. If not, see `settled`."""
         plan, retries, failed = self.plan, self.retries, reply.code is not _OK
         self.code, self.verdict = reply.code, verdict
+        if self.replay is not None and reply is not LOCAL_FAILURE:
+            self.replay.stop_waiting()
         is_unsent = reply.source is Source.NO_CONNECTION and not verdict.may_have_run
         if is_unsent and self._sends_elsewhere(attempt, now):
             return 0.0

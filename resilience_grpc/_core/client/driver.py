@@ -244,6 +244,8 @@ class Driver(ABC, Generic[Handle]):
         try:
             for handle in losers:
                 self._abort(handle)
+            if losers and self.call.replay is not None:
+                self.call.replay.stop_waiting()
             self.call.publish()
         finally:
             self._changed()

@@ -4,11 +4,13 @@ Each attempt is a reader with a number. An attempt can end while it waits for th
 that message then goes into the log for the next reader, whatever its size, so that none is lost.
 """
 
+import math
 import threading
 from enum import Enum
 from typing import Any
 
 from ..._mechanisms.byte_pool import BytePool
+from ..._mechanisms.ticket import Ticket
 from ..messages import Frozen, freeze
 
 # Even an empty message takes memory to keep.
@@ -17,9 +19,7 @@ _SMALLEST_CHARGE = 64
 
 class Next(Enum):
     PULL = "pull"  # Take the caller's next message, and pass it to `record`, or call `end`.
-    WAIT = "wait"  # An earlier reader is still pulling. Ask again when it has finished.
-    END = "end"
-    STALE = "stale"  # This reader's attempt is over.
+    END = "end"  # Of the messages, or of this reader's attempt.
 
 
 class ReplayLog:
@@ -33,14 +33,19 @@ class ReplayLog:
         self._reserved = 0
         self._replayable = True
         self._pulling = False
+        self._may_wait = True
+        self._waiting: Ticket | None = None
         self._ended = False
         self._error: BaseException | None = None
 
     def next(self, reader: int) -> Any:
-        """A message to send again, or a `Next`. Raises what the caller's iterator raised."""
+        """A message to send again, a `Next`, or a ticket to wait on while an earlier reader is pulling.
+
+        Raises what the caller's iterator raised.
+        """
         with self._lock:
             if reader != self.reader:
-                return Next.STALE
+                return Next.END
             if self._position == len(self._kept):
                 return self._next_from_source()
             kept = self._kept[self._position]
@@ -53,6 +58,7 @@ class ReplayLog:
         frozen = freeze(message) if self._replayable else None
         with self._lock:
             self._pulling = False
+            self._wake_reader()
             if frozen is None or not self._reserve(max(len(frozen.data), _SMALLEST_CHARGE)):
                 self._stop_keeping()
             self._kept.append(message if frozen is None else frozen)
@@ -65,15 +71,23 @@ class ReplayLog:
     def end(self, error: BaseException | None = None) -> None:
         with self._lock:
             self._pulling = False
+            self._wake_reader()
             self._ended = True
             self._error = error
             if error is not None:
                 self._stop_keeping()
 
+    def stop_waiting(self) -> None:
+        """Only once the attempt has ended on the wire, or its server would take the upload for whole."""
+        with self._lock:
+            self._may_wait = False
+            self._wake_reader()
+
     def rewind(self) -> bool:
         """Retires the reader, whose attempt has failed. False if another could not send everything."""
         with self._lock:
-            self.reader += 1
+            self.reader, self._may_wait = self.reader + 1, True
+            self._wake_reader()
             if self._replayable:
                 self._position = 0
             return self._replayable
@@ -84,15 +98,21 @@ class ReplayLog:
             self._stop_keeping()
             self._drop_if_useless()
 
-    def _next_from_source(self) -> Next:
+    def _next_from_source(self) -> Next | Ticket:
         if self._error is not None:
             raise self._error
-        if self._ended:
+        if self._ended or (self._pulling and not self._may_wait):
             return Next.END
         if self._pulling:
-            return Next.WAIT
+            self._waiting = Ticket(self.reader, math.inf)
+            return self._waiting
         self._pulling = True
         return Next.PULL
+
+    def _wake_reader(self) -> None:
+        if (ticket := self._waiting) is not None:
+            self._waiting, ticket.granted = None, True
+            ticket.notify()
 
     def _reserve(self, size: int) -> bool:
         if not self._replayable or self._reserved + size > self._limit or not self._pool.reserve(size):
