@@ -6,9 +6,9 @@ from typing import Any
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
 from .._core.client.lease import Lease
-from .._core.messages import copy_of
+from .._core.messages import copy_of, pickled
 from .._core.plans.plans import ClientPlan
-from .._core.unary.key import Invocation
+from .._core.unary.key import Invocation, sharing_key
 from .._mechanisms.replicas.balancer import Balancer
 from .._mechanisms.replicas.replica import Connection
 from .._runtime import clock
@@ -171,19 +171,17 @@ class Method:
         if may_change or plan.flights is not None or plan.batches is not None:
             request = copy_of(request)
         attachment, beneath = self.attachment, self.endpoint.look_beneath()
-        invocation = Invocation(
-            request, self.responses(request), None, metadata=options[0], credentials=options[1]
-        )
         if beneath is None:
-            return invocation._replace(
-                source=attachment if attachment.is_trusted else None, ambient=propagated
-            )
+            source: Hashable = attachment if attachment.is_trusted else None
+            return Invocation(request, self.responses(request), source, pickled, *options[:2], propagated)
         is_safe = attachment.is_trusted or not may_add_identity(beneath.interceptors)
-        return invocation._replace(
-            source=(attachment, identity_of(beneath.channel), beneath.deserializer) if is_safe else None,
-            serializer=beneath.serializer,
-            ambient=propagated if beneath.interceptors else current_baggage,
-        )
+        source = (attachment, identity_of(beneath.channel), beneath.deserializer) if is_safe else None
+        responses = MethodResponses(self._route.name, beneath.deserializer, request)
+        ambient = propagated if beneath.interceptors else current_baggage
+        return Invocation(request, responses, source, beneath.serializer, *options[:2], ambient)
+
+    def _find_cache_key(self, call: ClientCall, request: Any, options: Options) -> None:
+        call.cache_under(sharing_key(self._invocation(call.plan, request, options, False), call.plan))
 
 
 class Methods:

@@ -79,9 +79,7 @@ def test_every_field_of_a_plan_is_classed_as_fast_or_not():
     assert {each.name for each in dataclasses.fields(ClientPlan)} == FAST_FIELDS | set(SLOW_FIELDS) | by_route
 
 
-@pytest.mark.parametrize(
-    "settings", [*SLOW_FIELDS.values(), "concurrency: {limit: adaptive}", "fallback: {cache_for: 1s}"]
-)
+@pytest.mark.parametrize("settings", [*SLOW_FIELDS.values(), "concurrency: {limit: adaptive}"])
 def test_only_what_is_on_the_allow_list_takes_the_fast_path(settings):
     def is_fast(settings):
         return client(f"idempotent: true, {settings}").registry.client_plan(Route(METHOD, False)).is_fast

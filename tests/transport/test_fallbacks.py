@@ -187,6 +187,19 @@ def test_a_caller_that_changes_its_response_does_not_change_the_cache(rig):
         response.append(2)
 
 
+def test_a_response_is_cached_for_the_request_as_it_was_when_the_call_began(rig):
+    _, _, client = setup(rig, "aio", ALL_STEPS, Act(), unavailable())
+    method = client.method(serializer=bytes)
+
+    async def call_and_change(message):
+        call = method(message)
+        message[:] = b"other"
+        return await call
+
+    answers = [LOOP.run(call_and_change(bytearray(each))) for each in (b"mine", b"mine", b"other")]
+    assert answers == [b"mine", b"mine", b""]
+
+
 def test_a_rescued_call_does_not_tell_callers_to_stop_retrying(rig):
     policy, _, client = setup(
         rig, "sync", "retry: {backoff: {initial: 0s}}, fallback: {response: {}}", unavailable()

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import grpc
 
 from ..._core.client.call import FAST, ClientCall
+from ..._core.unary.fallback import keep_response
 from ..._runtime import clock
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..attachment import Attachment
@@ -79,6 +80,8 @@ class FastCall(PromisedCall):
             else:
                 if response is not None and self._full is None and call.state is FAST:
                     del self._scheduler.open_calls[self]
+                    if call.cache_key is not None:
+                        keep_response(call.plan, call.cache_key, response, clock.now())
                     call.succeed_fast(trailers, clock.now())
                     return response
         return (yield from self._full_call().__await__())

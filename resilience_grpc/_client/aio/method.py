@@ -85,11 +85,15 @@ class AioMethod(Method):
             if may_go_fast and call.begin_fast(self._connection, wait_for_ready or self._config):
                 endpoint = self.endpoint if call.balancer is None else self.endpoint_for(call.lease)
                 timeout, header = call.terms(call.started_at)
+                if call.plan.is_cached:
+                    self._find_cache_key(call, request, options)
                 if endpoint.serialize and (data := endpoint.serialize(request)) is not None:
                     requests: Requests = partial(restored, request, data)
                     handle = send(endpoint.call_with_bytes, call.plan, data, timeout, header, options)
                 else:
                     requests = frozen_request(request, call, endpoint)
+                    if call.plan.is_cached:  # grpcio reads it later, and it must still be that of the key.
+                        request = requests(None)
                     handle = send(endpoint.call, call.plan, request, timeout, header, options)
                 return FastCall(call, handle, self, scheduler, requests, options)
         except BaseException:

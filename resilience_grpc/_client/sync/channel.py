@@ -7,6 +7,7 @@ from typing import Any, Self
 import grpc
 
 from ..._core.client.call import ClientCall
+from ..._core.unary.fallback import keep_response
 from ..._core.wire import with_header
 from ..._runtime import clock
 from ..._runtime.grpcio_compat import independent_future, protect_lock_of_call, protect_lock_of_channel
@@ -53,11 +54,15 @@ class _UnaryUnary(SyncMethod, grpc.UnaryUnaryMultiCallable):  # type: ignore[typ
         timeout, header = call.terms(call.started_at)
         has_call = with_call or call.request is not None
         invoke = endpoint.with_call if has_call else endpoint.call
+        if call.plan.is_cached:
+            self._find_cache_key(call, request, options)
         try:
             result = send(invoke, call.plan, request, timeout, header, options)
         except Exception as error:
             failures = [error]  # It is handled outside this block, or later errors would be chained to it.
         else:
+            if call.cache_key is not None:
+                keep_response(call.plan, call.cache_key, result[0] if has_call else result, clock.now())
             call.succeed_fast(result[1].trailing_metadata() if call.request else None, clock.now())
             return result if has_call is with_call else result[0]
         pair = self.take_over(call, request, options, failures.pop())

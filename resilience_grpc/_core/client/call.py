@@ -99,6 +99,7 @@ class ClientCall:
     interrupt: Callable[[], object] | None = None  # Acts on the request's cancellation.
     is_shared = False  # It works for other calls, which are counted in its place.
     reports_itself = True
+    cache_key: Any = None  # Of a cached call on the fast path. It is made before the request can change.
     _inherited_count = (1, False)
     _journal: Journal | None = None
     _retries: Retries | None = None
@@ -168,6 +169,9 @@ class ClientCall:
         self._repeats = Repeats(self.request, self.plan, self.destination, message, self.started_at)
         if not self.attempts_made:
             self._repeats.continue_count(self.retries)
+
+    def cache_under(self, key: Hashable) -> None:
+        self.cache_key = key
 
     def on_interrupt(self, interrupt: Callable[[], object]) -> None:
         self.interrupt = interrupt

@@ -341,6 +341,7 @@ class Compiler:
             plan,
             is_indirect=True,
             fallback=fallback,
+            is_cached=bool(fallback and fallback.cache_for),
             handler_limiter=handler_limiter,
             flights=states.get(_own(plan, "collapse"), Groups) if settings.collapse else None,
             batch=settings.batch,

@@ -138,6 +138,7 @@ class ClientPlan(Plan):
     is_fast: bool = False  # See `allows_fast_path`.
     is_indirect: bool = False  # It has a fallback, or may share its work.
     fallback: Fallback | None = None
+    is_cached: bool = False  # Its fallback keeps the last good response.
     handler_limiter: Limiter | None = None
     flights: Groups | None = None
     batch: Batch | None = None
@@ -170,7 +171,7 @@ FAST_FIELDS = frozenset(
     replay_buffer replay_memory failure_codes refusal_codes breaker breaker_name limiter is_fast
     ignored_metadata cache functions counts_repeats forbids_repeats classifier sources baggage headers_commit
     slow_call rate_limiter per_second tenant_keys tenant_tables tenants is_indirect fallback
-    handler_limiter""".split()  # noqa: SIM905
+    is_cached handler_limiter""".split()  # noqa: SIM905
 )
 _UNUSED = (None, False, math.inf, ())
 
@@ -178,11 +179,8 @@ _UNUSED = (None, False, math.inf, ())
 def allows_fast_path(plan: ClientPlan) -> bool:
     """An allow-list, so that a new mechanism is never skipped by mistake."""
     others = (getattr(plan, each.name) for each in fields(plan) if each.name not in FAST_FIELDS)
-    is_cached = plan.fallback is not None and plan.fallback.cache_for is not None
     is_adaptive = plan.limiter is not None and plan.limiter.adaptive is not None
-    return not (is_adaptive or is_cached) and all(
-        any(value is unused for unused in _UNUSED) for value in others
-    )
+    return not is_adaptive and all(any(value is unused for unused in _UNUSED) for value in others)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,17 +11,25 @@ from ..._mechanisms.statistics import Outcome
 from ..._policy.schema import Fallback
 from ..client.call import ClientCall
 from ..messages import copy_of, freeze
+from ..plans.plans import ClientPlan
 from .key import Invocation
 from .promise import Promise, Result
 from .transport import Transport
 
 # After one of these, the old response is no longer a good one.
-_SUPERSEDING = (StatusCode.OK, StatusCode.NOT_FOUND, StatusCode.PERMISSION_DENIED, StatusCode.UNAUTHENTICATED)
+_SUPERSEDING = (StatusCode.NOT_FOUND, StatusCode.PERMISSION_DENIED, StatusCode.UNAUTHENTICATED)
 _CALLERS_DOING = (Outcome.CANCELLED, Outcome.LOCAL_ERROR)
 
 
 class _OverLimit(Exception):
     pass
+
+
+def keep_response(plan: ClientPlan, key: Hashable, response: Any, now: float) -> None:
+    if (frozen := freeze(response)) is None:
+        plan.cache.discard(key)
+    else:
+        plan.cache.put(key, frozen, len(frozen.data), now)
 
 
 class Rescue:
@@ -40,8 +48,8 @@ class Rescue:
         # grpc.aio gives None with OK for a response that it cannot parse.
         if answer.code is StatusCode.OK and self._call.code is not StatusCode.OK:
             return
-        if answer.code is StatusCode.OK and (frozen := freeze(answer.response)) is not None:
-            self._plan.cache.put(self._key, frozen, len(frozen.data), now)
+        if answer.code is StatusCode.OK:
+            keep_response(self._plan, self._key, answer.response, now)
         elif answer.code in _SUPERSEDING:
             self._plan.cache.discard(self._key)
 

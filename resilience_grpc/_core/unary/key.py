@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._policy.protobufs import protobuf_in
 from ..baggage import HEADER, others_in
+from ..hooks import is_interruption
 from ..messages import pickled
 from ..plans.plans import ClientPlan
 from ..wire import KEY, Metadata
@@ -26,6 +27,10 @@ _TRACING_KEYS = frozenset(
     }
 )
 _TRACING_PREFIXES = ("x-b3-", "x-datadog-", "ot-tracer-")
+_HIDDEN_IDENTITY = (
+    "Calls to %r are not cached, collapsed or batched, because something beneath this library might add a "
+    "caller's identity. If nothing does, pass trust_interceptors=True where you attach it."
+)
 
 
 class Invocation(NamedTuple):
@@ -49,17 +54,28 @@ class SharingKey(NamedTuple):
 def sharing_key(invocation: Invocation, plan: ClientPlan) -> SharingKey | None:
     """It is made of the bytes that are sent, never of how an object prints or compares.
 
-    None if those cannot be known. Raises if they cannot be made.
+    None, with a warning, if those cannot be known.
     """
     if invocation.source is None:
+        plan.observer.warn(_HIDDEN_IDENTITY, plan.method)
         return None
+    try:
+        return _key_of(invocation, plan)
+    except BaseException as error:
+        if is_interruption(error):
+            raise
+        plan.observer.warn("A call to %r cannot be compared with others", plan.method, error=error)
+        return None
+
+
+def _key_of(invocation: Invocation, plan: ClientPlan) -> SharingKey:
     # Digests, so that no token is kept for as long as a cached response.
     digests = [
         _digest(*(_bytes(part) for pair in distinguishing_metadata(pairs, plan) for part in pair))
         for pairs in (invocation.metadata, invocation.ambient())
     ]
     audience = invocation.source, plan.target, plan.method, _Same(invocation.credentials), *digests
-    is_compared = plan.flights is not None or (plan.fallback is not None and plan.fallback.cache_for)
+    is_compared = plan.flights is not None or plan.is_cached
     key = SharingKey(audience, _digest(_serialized(invocation)) if is_compared else b"")
     hash(key)
     return key
@@ -107,7 +123,7 @@ def _bytes(value: Any) -> bytes:
 
 
 def _digest(*parts: bytes) -> bytes:
-    digest = hashlib.blake2b()
+    digest = hashlib.sha256()
     for part in parts:
         digest.update(len(part).to_bytes(8))
         digest.update(part)

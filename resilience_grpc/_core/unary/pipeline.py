@@ -9,7 +9,6 @@ from functools import partial
 from grpc import StatusCode
 
 from ..client.call import ClientCall
-from ..hooks import is_interruption
 from .batch import BatchContext, batch
 from .collapse import collapse
 from .fallback import Rescue
@@ -17,11 +16,6 @@ from .key import Invocation, SharingKey, sharing_key
 from .promise import CANCELLED, Promise, Result
 from .sharing import interrupt_with
 from .transport import Transport
-
-_HIDDEN_IDENTITY = (
-    "Calls to %r are not cached, collapsed or batched, because something beneath this library might add a "
-    "caller's identity. If nothing does, pass trust_interceptors=True where you attach it."
-)
 
 
 class UnaryPipeline(Promise):
@@ -41,8 +35,8 @@ class UnaryPipeline(Promise):
         """Raises whatever sending the first attempt raises, as a bare channel would."""
         call, plan, reply = self._call, self._call.plan, None
         try:
-            if plan.flights or plan.batches or (plan.fallback and plan.fallback.cache_for):
-                self._key = self._find_key()
+            if plan.flights or plan.batches or plan.is_cached:
+                self._key = call.cache_key or sharing_key(self._invocation, plan)
             if plan.flights is not None and self._key is not None and self._may_wait(call):
                 reply = collapse(call, self._key, plan.flights, self._transport, self._fetch)
             self._wait_for(reply or self._fetch(call), self._replied)
@@ -54,18 +48,6 @@ class UnaryPipeline(Promise):
     def cancel(self) -> bool:
         self._is_cancelled = True
         return (step := self._step) is not None and step.cancel()
-
-    def _find_key(self) -> SharingKey | None:
-        plan = self._call.plan
-        try:
-            if (key := sharing_key(self._invocation, plan)) is None:
-                plan.observer.warn(_HIDDEN_IDENTITY, plan.method)
-        except BaseException as error:
-            if is_interruption(error):
-                raise
-            plan.observer.warn("A call to %r cannot be compared with others", plan.method, error=error)
-            return None
-        return key
 
     def _may_wait(self, call: ClientCall) -> bool:
         """If not, sending it gives the proper answer or refusal."""
