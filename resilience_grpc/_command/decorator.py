@@ -3,8 +3,8 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import nullcontext
 from contextvars import copy_context
 from typing import Any
 
@@ -18,7 +18,7 @@ from .._client.sync.answer import SyncAnswer
 from .._client.sync.blocking import run_blocking
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
-from .._core.context import Work, current_request
+from .._core.context import current_request
 from .._core.plans.routes import Route
 from .._core.unary.key import Invocation
 from .._core.unary.pipeline import UnaryPipeline
@@ -26,9 +26,12 @@ from .._core.unary.promise import CANCELLED, Promise, Result, settled
 from .._core.unary.transport import Transport
 from .._runtime import clock
 from .._runtime.loop_scheduler import LoopScheduler
-from .._runtime.runners import OnLoop, OnThreads, await_promise, result_of, wait_for
+from .._runtime.runners import OnLoop, OnThreads, result_of, wait_for
 from .._runtime.spawning import follow_tasks
 from .driver import Errors, Job, Run, TakePermit, drive
+
+# What a run takes from one of these, such as a file, is not there for another run.
+_SINGLE_USE = (Iterator, AsyncIterator)
 
 
 def command(function: Callable[..., Any], name: str, business_errors: Errors, attachment: Attachment) -> Any:
@@ -37,52 +40,56 @@ def command(function: Callable[..., Any], name: str, business_errors: Errors, at
     route = Route(f"/{name}", False, attachment.target, is_command=True)
     registry, threads = attachment.registry, attachment.threads
 
-    def start(kind: Callable[[Attachment, Job], Transport], run: Any, args: Any, kwargs: Any) -> Promise:
+    def job_of(run: Any, args: Any, kwargs: Any) -> Job:
         outer = current_request.get()
         follows_write = outer is not None and outer.may_have_written and not outer.is_over
-        job = Job(functools.partial(run, function, args, kwargs), business_errors, follows_write)
+        is_single_use = any(isinstance(each, _SINGLE_USE) for each in (*args, *kwargs.values()))
+        return Job(
+            functools.partial(run, function, args, kwargs), business_errors, follows_write, is_single_use
+        )
+
+    def start(transport: Transport, args: Any, kwargs: Any) -> Promise:
         plan = registry.client_plan(route)
         request = _request(function, args, kwargs) if plan.is_indirect else None
         invocation = Invocation(request, PlainResponses(), attachment, ambient=propagated)
         if plan.limiter is not None:
             threads.loops.end_calls_of_closed_loops()
         call = ClientCall(plan, None, clock.now(), attachment.writes)
-        return UnaryPipeline(call, invocation, kind(attachment, job)).start()
+        return UnaryPipeline(call, invocation, transport).start()
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        result = wait_for(start(_ThreadTransport, _finished_value, args, kwargs))
-        return _value_of(result, SyncFailure(CANCELLED.code, CANCELLED.details))
+        transport = _ThreadTransport(attachment, job_of(_finished_value, args, kwargs))
+        return _value_of(wait_for(start(transport, args, kwargs)))
 
     @functools.wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        result = await await_promise(start(_LoopTransport, _awaited_value, args, kwargs))
-        return _value_of(result, asyncio.CancelledError())
+        transport = _LoopTransport(attachment, job_of(_awaited_value, args, kwargs))
+        return _value_of(await transport.outcome_of(start(transport, args, kwargs)))
 
-    return awaited if inspect.iscoroutinefunction(function) else blocking
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    return awaited if is_async else blocking
 
 
-@contextmanager
-def _until_exit(task: Work | None = None) -> Iterator[None]:
-    """A run's request lasts as long as its function, even if its caller has stopped waiting."""
+# A run's request lasts as long as its function, even if its caller has stopped waiting.
+async def _awaited_value(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    follow_tasks()
     request = current_request.get()
     assert request is not None
-    request.task = task
+    request.task = asyncio.current_task()
     try:
-        yield
+        return await function(*args, **kwargs)
     finally:
         request.is_over, request.task = True, None
 
 
-async def _awaited_value(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    follow_tasks()
-    with _until_exit(asyncio.current_task()):
-        return await function(*args, **kwargs)
-
-
 def _finished_value(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with _until_exit():
+    request = current_request.get()
+    assert request is not None
+    try:
         value = function(*args, **kwargs)
+    finally:
+        request.is_over = True
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("a command that returns a coroutine must be `async def`; put @command nearest to it")
@@ -96,10 +103,10 @@ def _request(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     return next(iter(bound.arguments.values())) if len(bound.arguments) == 1 else dict(bound.arguments)
 
 
-def _value_of(result: Result, cancellation: BaseException) -> Any:
+def _value_of(result: Result) -> Any:
     if result.code is StatusCode.OK:
         return result.response
-    raise result.error or cancellation
+    raise SyncFailure(CANCELLED.code, CANCELLED.details) if result.error is None else result.error
 
 
 def _with_error(failure: Result) -> Result:
@@ -111,15 +118,52 @@ def _with_error(failure: Result) -> Result:
 
 class _LoopTransport(OnLoop):
     with_error = staticmethod(_with_error)
+    _task: asyncio.Task[Result] | None = None  # In which the function is running, for this caller alone.
 
     def __init__(self, attachment: Attachment, job: Job) -> None:
         super().__init__(LoopScheduler(asyncio.get_running_loop(), attachment.threads), attachment.threads)
         self._job = job
 
     def send(self, call: ClientCall) -> Promise:
-        job = self._job
-        promise = drive(call, self.scheduler, lambda _: self.run(job.function, nullcontext), job)
-        self.scheduler.open_calls[promise] = None
+        def launch(take_permit: TakePermit) -> Promise:
+            return self.run(functools.partial(self._run, call, take_permit), nullcontext)
+
+        self._job.restrict(call)
+        return self._keep_open(drive(call, self.scheduler, launch, self._job), None)
+
+    async def outcome_of(self, promise: Promise) -> Result:
+        """A caller that is cancelled waits for the function's clean-up, as if it had called it directly."""
+        over = asyncio.Event()
+        promise.when_settled(lambda _: over.set())
+        try:
+            await over.wait()
+            if promise.result is None or promise.result is CANCELLED:
+                raise asyncio.CancelledError
+            return promise.result
+        except asyncio.CancelledError:
+            promise.cancel()
+            if (task := self._task) is None:
+                raise
+            await asyncio.wait([task])
+            if task.cancelled():
+                raise
+        return task.result()  # It has caught the cancellation.
+
+    async def _run(self, call: ClientCall, take_permit: TakePermit) -> Any:
+        if (release := take_permit()) is None:
+            raise asyncio.CancelledError
+        task = asyncio.current_task()
+        self._task, running = None if call.is_shared else task, self._keep_open(Promise(), task)
+        running.when_settled(lambda _: release())
+        try:
+            return await self._job.function()
+        finally:
+            self._task = None if self._task is task else self._task
+            running.cancel()
+
+    def _keep_open(self, promise: Promise, owner: object) -> Promise:
+        """So that it is cancelled if the loop closes."""
+        self.scheduler.open_calls[promise] = owner
         promise.when_settled(lambda _: self.scheduler.open_calls.pop(promise, None))
         return promise
 
@@ -132,6 +176,7 @@ class _ThreadTransport(OnThreads):
         self._attachment, self._job = attachment, job
 
     def send(self, call: ClientCall) -> Promise:
+        self._job.restrict(call)
         if not (call.plan.is_isolated or call.is_shared):
             self._is_inline = True
             return settled(self._run_inline(call))
@@ -161,7 +206,13 @@ class _ThreadTransport(OnThreads):
         def send(attempt: Attempt) -> tuple[Any, SyncAnswer]:
             run = Run(attempt, self._job)
             call.on_interrupt(run.request.cancel)
-            result = run.judged(run.scope.run(result_of, self._job.function, nullcontext))
+            token = current_request.set(
+                run.request
+            )  # In the caller's context, which the function may change.
+            try:
+                result = run.judged(result_of(self._job.function, nullcontext))
+            finally:
+                current_request.reset(token)
             trailers = run.reply(result).trailers
             if result.error is not None:
                 raise SyncFailure(result.code, "", result.error, trailers=trailers)

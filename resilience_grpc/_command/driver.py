@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from .._core.client.call import ClientCall
 from .._core.client.driver import Driver
 from .._core.context import RequestContext, scope_under
 from .._core.faults import InjectedFault
-from .._core.refusals import Refusal, final_refusal_behind
+from .._core.refusals import Reason, Refusal, final_refusal_behind
 from .._core.scheduler import Scheduler
 from .._core.unary.promise import CANCELLED, EXPIRED, Promise, Result, settled
 from .._core.unary.transport import promise_of
@@ -34,6 +33,11 @@ class Job(NamedTuple):
     function: Callable[[], Any]
     business_errors: Errors
     follows_write: bool  # The request that calls it may have written already.
+    is_single_use: bool  # An argument is, so the function must not be run again.
+
+    def restrict(self, call: ClientCall) -> None:
+        if self.is_single_use:
+            call.retries.stop(Reason.COMMITTED)
 
 
 class Run:
@@ -50,7 +54,6 @@ class Run:
         self.request.deadline = math.inf if attempt.timeout is None else attempt.started_at + attempt.timeout
         self.request.finish_within = attempt.lease.plan.finish_within
         self.request.may_have_written = job.follows_write
-        self.scope: Context = scope_under(self.request)
         self._business_errors = job.business_errors
 
     def judged(self, result: Result) -> Result:
@@ -61,7 +64,7 @@ class Run:
 
     def reply(self, result: Result) -> Reply:
         trailer = self.request.trailer(failed=result.code is not StatusCode.OK)
-        raised = result.error and reply_in(result.error)
+        raised = None if result.error is None else reply_in(result.error)
         if trailer is not None and trailer.pushback is None and raised:
             trailer = trailer._replace(pushback=read_trailer(raised.trailers).pushback)
         is_ours = result.error is not None and not isinstance(result.error, Exception)
@@ -83,7 +86,7 @@ class Run:
 class _Driver(Driver[Promise]):
     """For a function that runs elsewhere, on a pool or in a task, so that its caller can walk away.
 
-    `launch` starts it. It is given `take_permit`, for a run on a thread, which cannot be stopped.
+    `launch` starts it. It is given `take_permit`, since a run may outlast its attempt.
     """
 
     def __init__(self, call: ClientCall, scheduler: Scheduler, launch: Launch, job: Job) -> None:
@@ -94,7 +97,7 @@ class _Driver(Driver[Promise]):
         if self.finished is not None:
             return settled(CANCELLED)
         run, handle = Run(attempt, self._job), Promise()
-        work = run.scope.copy().run(self._start_run, partial(self.take_permit, attempt))
+        work = scope_under(run.request).run(self._start_run, partial(self.take_permit, attempt))
         # A run that is given up on goes on, and may yet do what must not be done twice.
         expired, timer = EXPIRED._replace(origin=run), None
         if attempt.time_left is not None:

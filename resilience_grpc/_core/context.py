@@ -74,8 +74,7 @@ class RequestContext:
     was_retried_by_proxy = False
     has_side_effects = False
     task: Work | None = None  # That of an async handler, while it runs.
-    # An HTTP request's plan, and the id of its scope or environ, by which middleware further in knows it.
-    passed: tuple[Any, int] | None = None
+    http_plan: Any = None  # That of the HTTP middleware which has admitted it.
     # When the last failed call to each destination began. `client/repeats.py` keeps its record here too.
     failures: dict[Hashable, Any] | None = None
     _work: set[Work] | None = None
@@ -208,7 +207,7 @@ class _PartOfRequest(RequestContext):
 
     def __init__(self, outer: RequestContext, priority: Priority) -> None:
         self._outer, self.priority, self.rank = outer, priority, outer.rank
-        self.calls, self.failures = outer.calls, outer.remembered_failures()
+        self.calls, self.failures, self.http_plan = outer.calls, outer.remembered_failures(), outer.http_plan
 
     attempt = property(lambda self: 1 if self._outer.is_over else self._outer.attempt)
     sealed = property(lambda self: self._outer.sealed and not self._outer.is_over)

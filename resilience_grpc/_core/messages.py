@@ -52,6 +52,8 @@ def freeze(message: Any) -> Frozen | None:
             return Frozen(message.SerializePartialToString(), type(message).FromString)
         if isinstance(message, bytes):
             return Frozen(message, bytes)
+        if type(message) is object:  # A sentinel, which is nothing but its identity.
+            return Frozen(b"", lambda _: message)
         if (wrapped := protobuf_in(message)) is not None:
             return Frozen(wrapped.SerializePartialToString(), type(message).deserialize)
         # Only these bytes, made here, are ever unpickled.

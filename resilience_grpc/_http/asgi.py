@@ -96,7 +96,7 @@ class AsgiMiddleware(Middleware):
         prefix = scope.get("root_path") or str(getattr(self.app, "root_path", ""))
         plan, wanted = self._router.find(scope["method"], prefix, scope["path"], True)
         headers = {name: value for name, value in _headers_in(scope) if name in wanted} if wanted else None
-        if (call := arrive(plan, scope, scope["method"], headers, waited, now)) is not None:
+        if (call := arrive(plan, scope["method"], headers, waited, now)) is not None:
             call.read_headers = partial(_headers_in, scope)
         return call
 

@@ -81,24 +81,24 @@ class Progress:
 
 
 def arrive(
-    plan: ServerPlan, scope: object, method: str, headers: Headers | None, waited: float, now: float
+    plan: ServerPlan, method: str, headers: Headers | None, waited: float, now: float
 ) -> ServerCall | None:
     """`headers` holds only those that are believed. The request's time began when it joined a queue.
 
-    A mounted application may be wrapped as well as the one around it. A request that comes by a second time
-    is only held to a route that it has not passed yet. None means that there is no such route.
+    A mounted application may be wrapped as well as the one around it. A request that arrives inside another
+    is only held to a route that the other has not passed. None means that there is no such route.
     """
-    allowed, passed, outer = plan.timeout, (plan, id(scope)), current_request.get()
-    if outer is not None and not outer.is_over and outer.passed is not None:
-        outer_plan, outer_scope = outer.passed
-        if outer_scope == id(scope) and outer_plan.observer is plan.observer:
-            if plan.method in (outer_plan.method, UNMATCHED_ROUTE):
-                return None
-            plan = replace(plan, shedder=None, stream_shedder=None, cpu_gate=None)
+    allowed, outer = plan.timeout, current_request.get()
+    if outer and not outer.is_over and outer.http_plan and outer.http_plan.observer is plan.observer:
+        if plan.method in (outer.http_plan.method, UNMATCHED_ROUTE):
+            return None
+        plan = replace(plan, shedder=None, stream_shedder=None, cpu_gate=None)
+        if allowed == math.inf:
+            allowed, waited = outer.deadline - now, 0.0
     if headers:
         waited, allowed = max(waited, stated_wait(headers)), min(allowed, stated_timeout(headers))
     call = ServerCall(plan, headers and headers.items(), now, waited)
-    call.request.passed = passed
+    call.request.http_plan = plan
     if method not in _SAFE_METHODS:
         call.request.may_have_written = True
     # Most HTTP clients state no deadline, so the route's timeout stands for theirs.

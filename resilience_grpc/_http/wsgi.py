@@ -52,7 +52,7 @@ class WsgiMiddleware(Middleware):
         plan, wanted = self._router.find(method, prefix, path, False)
         keys = {name: f"HTTP_{name.upper().replace('-', '_')}" for name in wanted}
         headers = {name: environ[key] for name, key in keys.items() if key in environ}
-        if (call := arrive(plan, environ, method, headers, _time_since_received(environ), now)) is not None:
+        if (call := arrive(plan, method, headers, _time_since_received(environ), now)) is not None:
             call.read_headers = partial(_headers_in, environ)
         return call
 

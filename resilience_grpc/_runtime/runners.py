@@ -45,20 +45,6 @@ def wait_for(promise: Promise) -> Result:
     return promise.result
 
 
-async def await_promise(promise: Promise) -> Result:
-    """For a promise that is settled on the running loop."""
-    if promise.result is None:
-        over = asyncio.Event()
-        promise.when_settled(lambda _: over.set())
-        try:
-            await over.wait()
-        except asyncio.CancelledError:
-            promise.cancel()
-            raise
-    assert promise.result is not None
-    return promise.result
-
-
 class OnThreads:
     lane: Hashable = "threads"
     # The caller's own thread is free to do the work, and may have a connection that only it can use.

@@ -56,10 +56,18 @@ def test_a_mounted_application_keeps_the_limits_of_a_policy_of_its_own(rig, kind
     assert [site.get("/shop/books").status for _ in range(2)] == [200, 429]
 
 
-def test_a_request_that_a_handler_makes_in_its_own_process_is_another_request(rig):
+def test_a_mounted_route_with_no_timeout_keeps_that_of_the_route_around_it(rig, kind):
+    resilience, seen = routes(rig, '"/shop/*": {timeout: 1m}, "/books": {priority: critical}'), []
+    Site(kind, resilience, lambda: seen.append(remaining_time())).mount("/shop", resilience).get(
+        "/shop/books"
+    )
+    assert 30 < seen[0] < 60
+
+
+def test_an_application_of_the_other_kind_needs_no_second_permit(rig, kind):
     resilience = rig.policy(server="concurrency: {limit: 1}")
-    second = Site("wsgi", resilience)
-    assert Site("wsgi", resilience, lambda: second.visit(wsgi_environ()).status).get().status == 503
+    inner = Site("wsgi", resilience)
+    assert Site(kind, resilience, lambda: inner.visit(wsgi_environ()).status).get().status == 200
 
 
 def test_a_routes_calls_share_its_deadline_priority_and_rank(rig, kind):

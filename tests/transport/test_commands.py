@@ -1,4 +1,7 @@
 import asyncio
+import contextvars
+import dataclasses
+import io
 import subprocess
 import sys
 import textwrap
@@ -142,6 +145,99 @@ def test_an_async_command_is_cancelled_at_its_deadline_and_with_its_caller(rig):
         LOOP.run(post())
     assert LOOP.run(give_up())
     eventually(lambda: len(ends) == 2)
+
+
+@pytest.mark.parametrize("ending", [asyncio.CancelledError(), KeyError(), None], ids=repr)
+def test_a_cancelled_caller_waits_for_the_clean_up_as_without_the_decorator(rig, ending):
+    async def story(decorate):
+        seen, begun = [], asyncio.Event()
+
+        @decorate
+        async def post():
+            try:
+                begun.set()
+                await asyncio.Event().wait()
+            except asyncio.CancelledError:
+                await asyncio.sleep(0.01)
+                seen.append("rolled back")
+                if ending is not None:
+                    raise ending from None
+            return "part"
+
+        task = asyncio.create_task(post())
+        await begun.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        return [*seen, task.cancelled() or task.exception() or task.result()]
+
+    policy = rig.policy(client="concurrency: {limit: 1}")
+    assert LOOP.run(story(policy.command(POST))) == LOOP.run(story(lambda function: function))
+    assert in_flight(policy) == 0
+
+
+def test_an_async_command_keeps_its_permit_while_it_cleans_up(rig):
+    policy, gate = rig.policy(client="timeout: 200ms, concurrency: {limit: 1}"), rig.gate()
+
+    @policy.command(POST)
+    async def post():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.to_thread(gate.wait)
+
+    for expected in (TimeoutError, Rejected):
+        with pytest.raises(expected):
+            LOOP.run(post())
+    gate.set()
+    eventually(lambda: in_flight(policy) == 0)
+
+
+def test_a_command_is_not_run_again_on_a_file_that_it_has_read(commanding):
+    seen = []
+
+    def upload(file):
+        seen.append(file.read())
+        raise ConnectionResetError
+
+    with pytest.raises(ConnectionResetError):
+        commanding(upload, f"retry: {{{QUICK}}}")[1](io.BytesIO(b"all"))
+    assert seen == [b"all"]
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    pass
+
+
+class EmptyError(Exception):
+    def __len__(self):
+        return 0
+
+
+@pytest.mark.parametrize("error", [FrozenError, EmptyError])
+def test_the_caller_gets_even_an_unusual_exception(rig, error):
+    with pytest.raises(error):
+        rig.policy().command(POST)(failing(error())[0])("a")
+
+
+def test_a_function_on_the_callers_thread_shares_its_context_variables(rig):
+    user = contextvars.ContextVar("user")
+    rig.policy(client="timeout: 1h").command(POST)(user.set)("ada")
+    assert user.get() == "ada" and remaining_time() is None
+
+
+def test_an_async_callable_object_is_an_async_command(rig):
+    class Ledger:
+        async def __call__(self, entry):
+            return entry
+
+    assert LOOP.run(rig.policy().command(POST)(Ledger())("a")) == "a"
+
+
+def test_a_fallback_may_return_a_sentinel(commanding):
+    missing, (policy, post) = object(), commanding(failing(OSError())[0], "fallback: {handler: none}")
+    policy.fallback("none")(lambda entry, error: missing)
+    assert post("a") is missing
 
 
 def test_identical_commands_collapse(rig):

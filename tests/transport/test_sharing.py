@@ -317,9 +317,10 @@ def test_a_request_with_no_attempts_left_does_not_ride_in_a_fresh_requests_batch
 
 @pytest.mark.parametrize("attach", ATTACHMENTS)
 @pytest.mark.parametrize("style", UNARY_STYLES, ids=str)
-def test_callers_who_joined_late_outlive_the_shared_calls_timeout(rig, style, attach):
+@pytest.mark.parametrize("limit", ["timeout: 1h", "retry: {max_attempts: 1, attempt_timeout: 1h}"])
+def test_callers_who_joined_late_outlive_the_shared_calls_timeout(rig, style, attach, limit):
     acts = Act(hold=(gate := rig.gate()), code=StatusCode.DEADLINE_EXCEEDED), Act()
-    policy, script, client = setup(rig, style.runtime, f"{COLLAPSE}, timeout: 1h", *acts, attach=attach)
+    policy, script, client = setup(rig, style.runtime, f"{COLLAPSE}, {limit}", *acts, attach=attach)
     first = client.start(style)
     script.held()
     testing.advance_clock(3000)
@@ -329,3 +330,11 @@ def test_callers_who_joined_late_outlive_the_shared_calls_timeout(rig, style, at
     assert first.observed().code is StatusCode.DEADLINE_EXCEEDED
     assert [call.observed().responses for call in late] == [[b"ab"]] * 3
     assert len(script.visits) == 2
+
+
+def test_a_caller_who_waits_for_ready_shares_with_none_who_does_not(rig, runtime):
+    policy, script, client = setup(rig, runtime, COLLAPSE, Act(hold=(gate := rig.gate())))
+    calls = [client.start(wait_for_ready=waits) for waits in (None, True, False)]
+    await_waiters(policy, 3)
+    gate.set()
+    assert [call.observed().responses for call in calls] == [[b"ab"]] * 3 and len(script.visits) == 2

@@ -47,7 +47,7 @@ class Routing:
         affinity_key: int | None,
     ) -> None:
         self._hints, self._balancer, self._connection = hints, balancer, connection
-        self._priority, self._waits_for_ready = priority, waits_for_ready
+        self._priority, self.waits_for_ready = priority, waits_for_ready
         self._affinity_key = affinity_key
 
     def wait_for_connection(self, lease: Lease, deadline: float, now: float) -> Ticket | None:
@@ -57,7 +57,7 @@ class Routing:
         since = now if self.waiting_since is None else self.waiting_since
         state, patience = self._state(now - since, deadline - now, now)
         source.waiters.see(state)
-        states = _NOT_READY if self._waits_for_ready else _CONNECTING
+        states = _NOT_READY if self.waits_for_ready else _CONNECTING
         if state in states and patience > 0:
             self.waiting_since = since
             return source.waiters.join(lease, states, now - since, patience)
@@ -85,7 +85,7 @@ class Routing:
     def like_it(self, priority: Priority) -> "Routing":
         """For another call on the same channel."""
         return Routing(
-            self._hints, self._balancer, self._connection, priority, self._waits_for_ready, self._affinity_key
+            self._hints, self._balancer, self._connection, priority, self.waits_for_ready, self._affinity_key
         )
 
     def time_out(self, lease: Lease, journal: Journal, now: float) -> Verdict | None:
@@ -107,7 +107,7 @@ class Routing:
         reason = self._choose(lease, rank if self._has_hints(lease) else None, now)
         if reason is Reason.OVERLOAD and not journal.enforces(reason, now):
             reason = self._choose(lease, None, now)
-        if not (lease.plan.may_run_twice or (self._waits_for_ready and self._balancer is None)):
+        if not (lease.plan.may_run_twice or (self.waits_for_ready and self._balancer is None)):
             connection = self._connection if lease.replica is None else lease.replica.connection
             state = connection and connection.ignoring_health().connectivity()
             lease.was_disconnected = state is Connectivity.DOWN
@@ -146,7 +146,7 @@ class Routing:
         balancer.review(now)
         self._resends += 1
         has_another = balancer.connectivity(now) is not Connectivity.DOWN
-        return self._waits_for_ready or (has_another and self._resends <= len(balancer.replicas))
+        return self.waits_for_ready or (has_another and self._resends <= len(balancer.replicas))
 
     def note_sent(self, lease: Lease) -> None:
         if lease.replica is not None:

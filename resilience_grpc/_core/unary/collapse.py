@@ -36,7 +36,8 @@ def collapse(
     writes, retries = call.writes and call.writes.ended, call.retries
     request = call.request and RequestContext(retries.count, retries.is_sealed, call.priority, call.rank)
     caller = _Caller(call, transport, fetch, scope_under(request))
-    waiter, candidate = Promise(), SharedWork((key, writes, call.priority, transport.lane))
+    terms = call.priority, call.routing.waits_for_ready, transport.lane
+    waiter, candidate = Promise(), SharedWork((key, writes, terms))
     try:
         flight = flights.join(candidate, waiter, caller, math.inf)
         if flight is None:
@@ -81,10 +82,10 @@ def _hand_out(
     if shared.request is not None:
         shared.request.is_over = True
     # Those who joined late are owed the rest of their time, and share one more call.
-    timeout = shared.plan.timeout
+    timeout = min(shared.plan.timeout, shared.plan.attempt_timeout)
     has_timed_out = result.code is StatusCode.DEADLINE_EXCEEDED and now >= shared.started_at + timeout / 2
-    late_from = shared.deadline + _MUCH_LATER * timeout if has_timed_out else math.inf
-    late = {waiter: each for waiter, each in callers.items() if each.call.deadline > late_from}
+    late_from = shared.started_at + _MUCH_LATER * timeout if has_timed_out else math.inf
+    late = {waiter: each for waiter, each in callers.items() if each.call.started_at > late_from}
     result = result._replace(verdict=shared.verdict._replace(trailer=shared.summary()))
     copy = copier(result.response) if result.code is StatusCode.OK and len(callers) > 1 else None
     for waiter in callers:

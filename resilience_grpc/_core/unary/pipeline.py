@@ -103,7 +103,7 @@ class UnaryPipeline(Promise):
 
     def _error_in(self, reply: Result) -> BaseException | None:
         unreadable = Result(self._call.code, details="Exception deserializing response!")
-        return reply.error or self._transport.with_error(unreadable).error
+        return self._transport.with_error(unreadable).error if reply.error is None else reply.error
 
     def _finish(self, result: Result) -> None:
         call, now = self._call, self._transport.scheduler.now()
