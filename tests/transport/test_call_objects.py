@@ -208,6 +208,7 @@ def test_a_healthy_call_leaves_nothing_for_the_garbage_collector(connect, runtim
         "fallback: {response: {}}",
         "fallback: {handler: broken}",
         "collapse: true",
+        "batch: {handler: empty, window: 1ms}",
     ],
 )
 def test_a_call_that_is_over_lets_go_of_its_request(rig, runtime, attach, settings, fails):
@@ -220,6 +221,7 @@ def test_a_call_that_is_over_lets_go_of_its_request(rig, runtime, attach, settin
 
     policy = rig.policy(client=f"idempotent: true, retry_budget: off, {settings}")
     policy.fallback("broken")(lambda request, error: 1 / 0)
+    policy.batcher("empty")(lambda requests: [grpc.StatusCode.INTERNAL if fails else b""] * len(requests))
     client = rig.client(runtime, rig.server("sync", serve), policy, attach)
     method, requests = client.method(serializer=lambda _: b""), weakref.WeakSet()
 
@@ -234,6 +236,16 @@ def test_a_call_that_is_over_lets_go_of_its_request(rig, runtime, attach, settin
             with contextlib.suppress(grpc.RpcError):
                 LOOP.run(ask(request)) if runtime == "aio" else method(request)
         eventually(lambda: len(requests) <= 2)  # grpcio may hold the latest for a while.
+    finally:
+        gc.enable()
+
+
+def test_a_stream_that_was_retried_ends_as_soon_as_it_is_dropped(connect):
+    script = Script(unavailable(), Act(replies=1, hold=threading.Event()))
+    gc.disable()
+    try:
+        assert next(connect("sync", script).method("unary_stream")(b"")) == b"reply"
+        assert script.visits[1].cancelled.wait(PATIENCE)
     finally:
         gc.enable()
 

@@ -101,6 +101,7 @@ def test_queued_calls_are_not_cut_along_with_a_watch(start):
     watch, first = begun(peer.watch(b"600")), begun(peer.sleep(b"1", "Queue"))
     calls = [peer.sleep(b"0.001", "Queue") for _ in range(300)]
     first.result()
+    peer.sleep(b"0.1").result()  # It is sent after the others, so they have all arrived.
     process.send_signal(signal.SIGTERM)
     assert {call.code() for call in calls} == {grpc.StatusCode.OK}
     assert has_returned(process) and watch.code() is grpc.StatusCode.UNAVAILABLE

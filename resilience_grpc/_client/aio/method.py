@@ -52,12 +52,13 @@ class AioMethod(Method):
         if self._shape.streams_requests:
             if request is None:
                 request = writes = Writes(scheduler.loop)
-            requests = replayed_requests(request, call, AioUpload)
+            may_be_cut = self._shape.streams_responses and call.may_be_cut
+            requests = replayed_requests(request, call, partial(AioUpload, may_be_cut))
         else:
             requests = frozen_request(request, call, self.endpoint)
         driver = self.driver(call, scheduler, requests, options)
         if isinstance(requests, AioUpload):
-            driver.when_over(partial(_stop_if_cancelled, driver, requests))
+            driver.when_over(partial(_end_upload, driver, requests))
         if writes is not None:
             driver.when_over(writes.end)
         driver.start()
@@ -148,6 +149,5 @@ class AioMethod(Method):
         return aio_call.PromisedCall(AioPromise(call, pipeline, scheduler, self.attachment))
 
 
-def _stop_if_cancelled(driver: AioDriver, upload: AioUpload) -> None:
-    if driver.finished is not None and driver.finished.cancelled():
-        upload.stop()
+def _end_upload(driver: AioDriver, upload: AioUpload) -> None:
+    upload.end(driver.finished.cancelled())  # type: ignore[union-attr]

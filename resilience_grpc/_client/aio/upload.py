@@ -12,6 +12,8 @@ from ..._mechanisms.ticket import Ticket
 from ..._runtime.waiting import wait_in_task
 from ..endpoint import AsyncMessages
 
+_NO_READER = -1
+
 
 class Writes:
     """Turns `write` into an iterator. A write returns only once sent, which keeps flow control intact."""
@@ -64,16 +66,24 @@ def _resolve(sent: asyncio.Future[bool] | None, result: bool) -> None:
 
 
 class AioUpload:
-    """Gives each attempt its own iterator over the caller's one."""
+    """Gives each attempt its own iterator over the caller's one.
 
-    def __init__(self, source: AsyncIterable[Any] | Iterable[Any], log: ReplayLog) -> None:
-        self._source, self._log = source, log
+    Cancelling an attempt cancels grpcio's task, and the caller's iterator with it. So if an attempt
+    `may_be_cut` while its call goes on, that iterator is read in a task of our own.
+    """
+
+    def __init__(self, may_be_cut: bool, source: AsyncIterable[Any] | Iterable[Any], log: ReplayLog) -> None:
+        self._source, self._log, self._is_async = source, log, isinstance(source, AsyncIterable)
+        self._is_wanted = asyncio.Queue[bool]() if may_be_cut and self._is_async else None
+        self._pump: asyncio.Task[None] | None = None
         self._puller: asyncio.Task[Any] | None = None
 
-    def stop(self) -> None:
-        """A failed attempt may still be waiting on the caller's iterator, to swallow its next message."""
-        if self._puller is not None:
+    def end(self, is_cancelled: bool) -> None:
+        """As on bare grpcio, only a call that is cancelled cancels the caller's iterator."""
+        if is_cancelled and self._puller is not None:
             self._puller.cancel()
+        if self._is_wanted is not None:
+            self._is_wanted.put_nowait(False)
 
     def __call__(self, attempt: Attempt) -> AsyncIterator[Any]:
         return AsyncMessages(partial(self._next, self._log.reader))
@@ -83,25 +93,40 @@ class AioUpload:
         return aiter(self._source) if isinstance(self._source, AsyncIterable) else iter(self._source)
 
     async def _next(self, reader: int) -> Any:
-        log, is_async = self._log, isinstance(self._source, AsyncIterable)
-        while (step := log.next(reader)) is not Next.END:
+        while (step := self._log.next(reader)) is not Next.END:
             if isinstance(step, Ticket):
                 await wait_in_task(step)
-                continue
-            if step is not Next.PULL:
+            elif step is Next.STALE:
+                raise asyncio.CancelledError
+            elif step is not Next.PULL:
                 return step
-            self._puller = asyncio.current_task()
-            try:
-                message = await anext(self._iterator) if is_async else next(self._iterator)
-            except BaseException as error:
-                log.end(
-                    None if isinstance(error, StopAsyncIteration if is_async else StopIteration) else error
-                )
-                if not isinstance(error, Exception):
-                    raise
-            else:
-                if log.record(reader, message):
-                    return message
-            finally:
-                self._puller = None
+            elif self._is_wanted is not None:
+                self._is_wanted.put_nowait(True)
+                self._pump = self._pump or asyncio.create_task(self._keep_pulling(self._is_wanted))
+            elif pulled := await self._pull(reader):
+                return pulled[0]
         raise StopAsyncIteration
+
+    async def _keep_pulling(self, is_wanted: asyncio.Queue[bool]) -> None:
+        try:
+            while await is_wanted.get():
+                await self._pull(_NO_READER)
+        finally:
+            self._pump = None  # A cancelled task keeps its frames.
+
+    async def _pull(self, reader: int) -> tuple[Any, ...]:
+        """The caller's next message, unless it has been left in the log."""
+        log, self._puller = self._log, asyncio.current_task()
+        try:
+            message = await anext(self._iterator) if self._is_async else next(self._iterator)
+        except (StopAsyncIteration, StopIteration):
+            log.end()
+        except BaseException as error:
+            log.end(error)
+            if reader == log.reader or not isinstance(error, Exception):
+                raise
+        else:
+            return (message,) if log.record(reader, message) else ()
+        finally:
+            self._puller = None
+        return ()

@@ -162,6 +162,8 @@ class SyncStreamCall(SyncCall):
             finally:
                 driver.give_back(attempt, message)
             driver.report(attempt)
+            if self._error is not None and driver.finished is not attempt.handle:
+                self._error.with_traceback(None)  # It holds this call, which its caller must be able to drop.
         finished = driver.wait_until_finished()
         if self._spent is not None and self._spent.handle is finished:
             raise self._as_own(self._error) or StopIteration

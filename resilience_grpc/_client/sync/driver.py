@@ -37,6 +37,8 @@ class SyncDriver(StreamDriver, SyncWaiting):
         return self.wait_until(lambda: self.finished is not None or self.latest is not after, timeout)
 
     def report(self, attempt: Attempt) -> None:
+        if attempt.cut_short is None and self.finished is None:
+            attempt.may_be_live = False  # It has ended by itself.
         self.attempt_ended(attempt, reply_of(attempt.handle, attempt, self._headers_matter(attempt)))
 
     def _headers_matter(self, attempt: Attempt) -> bool:
@@ -59,8 +61,9 @@ class SyncDriver(StreamDriver, SyncWaiting):
             raise handle  # A continuation returns whatever `RpcError` was raised beneath it.
         if hasattr(handle, "add_done_callback"):
             return handle
+        attempt.may_be_live = not hasattr(handle, "cancel")
         limits_silence = min(self.call.plan.first_message, self.call.plan.idle) < math.inf
-        if limits_silence and not hasattr(handle, "cancel"):
+        if limits_silence and attempt.may_be_live:
             return InterruptibleCall(handle, self._attachment.threads.run_on_worker)
         return IteratorCall(handle)
 

@@ -30,6 +30,7 @@ class Attempt:
     # These belong to whoever sends it.
     endpoint: Any = None
     handle: Any = None
+    may_be_live = False  # On the wire, even once it has ended here: a cancellation cannot reach it.
     readers = 0
     is_stalled = False
     held_reply: Reply | None = None

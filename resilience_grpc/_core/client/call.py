@@ -245,6 +245,11 @@ class ClientCall:
         return self.retries.are_possible or self.balancer is not None
 
     @property
+    def may_be_cut(self) -> bool:
+        """Whether this side may end an attempt of its response stream, and then send another."""
+        return min(self.plan.first_message, self.plan.idle) < _NEVER or self.balancer is not None
+
+    @property
     def is_unwanted(self) -> bool:
         return self.request is not None and not self.plan.detached and self.request.abandons(self)
 
@@ -462,7 +467,7 @@ class ClientCall:
         for attempt in self.running:
             self._abandon(attempt, ABANDONED, now, None)
         if self.replay is not None:
-            self.replay.commit()
+            self.replay.close()
         self.resumption = None
         if self.reports_itself:
             self.report(now)

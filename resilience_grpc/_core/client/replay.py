@@ -19,7 +19,12 @@ _SMALLEST_CHARGE = 64
 
 class Next(Enum):
     PULL = "pull"  # Take the caller's next message, and pass it to `record`, or call `end`.
-    END = "end"  # Of the messages, or of this reader's attempt.
+    END = "end"
+    STALE = "stale"  # This reader's attempt is over. Its server must not take the upload for whole.
+
+
+class _BrokenUpload(Exception):
+    """The caller's iterator has raised an exception."""
 
 
 class ReplayLog:
@@ -35,8 +40,8 @@ class ReplayLog:
         self._pulling = False
         self._may_wait = True
         self._waiting: Ticket | None = None
-        self._ended = False
-        self._error: BaseException | None = None
+        self._ended = self._is_closed = False
+        self._error: BaseException | type[BaseException] | None = None
 
     def next(self, reader: int) -> Any:
         """A message to send again, a `Next`, or a ticket to wait on while an earlier reader is pulling.
@@ -45,7 +50,7 @@ class ReplayLog:
         """
         with self._lock:
             if reader != self.reader:
-                return Next.END
+                return Next.STALE
             if self._position == len(self._kept):
                 return self._next_from_source()
             kept = self._kept[self._position]
@@ -73,12 +78,12 @@ class ReplayLog:
             self._pulling = False
             self._wake_reader()
             self._ended = True
-            self._error = error
             if error is not None:
+                self._error = _BrokenUpload if self._is_closed else error
                 self._stop_keeping()
 
     def stop_waiting(self) -> None:
-        """Only once the attempt has ended on the wire, or its server would take the upload for whole."""
+        """The attempt is over, so its thread or task need not wait for the caller's next message."""
         with self._lock:
             self._may_wait = False
             self._wake_reader()
@@ -98,11 +103,19 @@ class ReplayLog:
             self._stop_keeping()
             self._drop_if_useless()
 
+    def close(self) -> None:
+        """The call is over. An exception that was kept would keep this log, through its traceback."""
+        self.commit()
+        with self._lock:
+            self._is_closed, self._error = True, None if self._error is None else _BrokenUpload
+
     def _next_from_source(self) -> Next | Ticket:
         if self._error is not None:
             raise self._error
-        if self._ended or (self._pulling and not self._may_wait):
+        if self._ended:
             return Next.END
+        if self._pulling and not self._may_wait:
+            return Next.STALE
         if self._pulling:
             self._waiting = Ticket(self.reader, math.inf)
             return self._waiting

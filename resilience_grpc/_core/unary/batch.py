@@ -49,16 +49,16 @@ def batch(
     # A batch is retried as one, so its callers must have the same attempts left.
     key = audience, call.priority, call.retries.count, call.retries.is_sealed, transport.lane
     waiter, candidate = Promise(), SharedWork(key)
-    candidate.start = _Batch(call, invocation, batcher, batches, candidate, transport).send
+    candidate.start = _Batch(call, invocation, batcher, batches, transport).send
     group = batches.join(candidate, waiter, _Member(call, invocation.request), plan.batch.max_size)
     if group is None:
         return None
     assert isinstance(group, SharedWork)
     wait_in(batches, group, waiter, call, transport.scheduler)
     if group.is_closed:
-        group.start()
+        group.start(group)
     elif group is candidate:
-        transport.scheduler.call_later(plan.batch.window, group.start)
+        transport.scheduler.call_later(plan.batch.window, partial(group.start, group))
     return waiter
 
 
@@ -69,24 +69,23 @@ class _Batch:
         invocation: Invocation,
         batcher: Callable[..., Any],
         batches: Groups,
-        group: SharedWork,
         transport: Transport,
     ) -> None:
         self._plan, self._invocation, self._batcher = first.plan, invocation, batcher
-        self._batches, self._group, self._transport = batches, group, transport
+        self._batches, self._transport = batches, transport
         self._request = BatchContext(first.retries.count, first.retries.is_sealed, first.priority, first.rank)
         self._scope = scope_under(self._request)
         self._once = threading.Lock()
 
-    def send(self) -> None:
-        if not self._once.acquire(blocking=False) or not (members := self._batches.close(self._group)):
+    def send(self, group: SharedWork) -> None:
+        if not self._once.acquire(blocking=False) or not (members := self._batches.close(group)):
             return
         self._request.deadline = max(member.call.deadline for member in members.values())
         requests = [member.request for member in members.values()]
         function = partial(self._batcher, requests, **self._options())
         work = self._scope.run(self._transport.run, function, self._batches.running)
         work.when_settled(partial(self._hand_out, list(members)))
-        self._group.over.when_settled(partial(self._stop, work))
+        group.over.when_settled(partial(self._stop, work))
 
     def _options(self) -> dict[str, Any]:
         offered = {

@@ -20,7 +20,7 @@ class SharedWork(Group):
     def __init__(self, key: Hashable) -> None:
         super().__init__(key)
         self.over = Promise()
-        self.start: Callable[[], object] = lambda: None
+        self.start: Callable[[SharedWork], object] = lambda _: None
 
 
 def wait_in(
