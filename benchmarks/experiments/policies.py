@@ -44,6 +44,7 @@ _POLICIES: dict[str, dict[str, Any]] = {
     "a breaker by tenant": {"circuit_breaker": {"by": "x-tenant"}},
     "a fallback": {"fallback": {"response": {}}},
 }
+_CACHED = {"idempotent": True, "fallback": {"cache_for": "1m"}}
 
 
 def _method(channel: Any) -> Call:
@@ -65,7 +66,7 @@ def _with_new_stub(channel: Any) -> Call:
 def _ours(channel: Any, settings: dict[str, Any]) -> Any:
     policy = json.loads(ours.policy())
     defaults = policy["client"]["defaults"]
-    defaults |= {key: defaults.get(key, {}) | value for key, value in settings.items()}
+    defaults |= {key: defaults[key] | value if key in defaults else value for key, value in settings.items()}
     return Resilience.from_yaml(json.dumps(policy)).intercept_channel(channel)
 
 
@@ -92,6 +93,7 @@ async def measure(bench: Bench) -> None:
         ("bare", ""): _with_message(_method(dial())),
         ("bare", "again"): _with_message(_method(dial())),
         ("bare", "stub"): _with_new_stub(dial()),
+        ("ours", "cached"): _with_message(_method(_ours(dial(), _CACHED))),
         ("ours", "stub"): _with_new_stub(_ours(dial(), {})),
     }
     for name, settings in _POLICIES.items():
@@ -113,6 +115,7 @@ async def measure(bench: Bench) -> None:
             f"{added('ours', name):+.1%}",
             f"{added('theirs', name):+.1%}" if has_peer else "not installed",
         )
+    row("a fallback with `cache_for`", f"{added('ours', 'cached'):+.1%}", "")
     row("plain, and a new stub for each call", f"{added('ours', 'stub', over='stub'):+.1%}", "")
     row("no policy, which shows the noise", f"{added('bare', 'again'):+.1%}", "")
     print_targets([Target(name, added("ours", name), "+.1%", _LIMIT) for name in _POLICIES])
