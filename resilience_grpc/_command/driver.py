@@ -107,7 +107,7 @@ class _Driver(Driver[Promise]):
             if timer is not None:
                 timer.cancel()
             # Calls that have reached their deadline are left to time out, so that their breaker counts it.
-            if work.cancel() and result is not expired:
+            if work.cancel() and result is not expired and not run.request.is_over:
                 run.request.cancel()
 
         handle.when_settled(stop)

@@ -21,6 +21,8 @@ from .wakeup import Wakeup
 
 Function = Callable[[], Any]
 
+_LONGEST_CLEAN_UP = 10.0  # A rollback may hang on the very connection that the function hung on.
+
 
 def result_of(function: Function, guard: Guard) -> Result:
     try:
@@ -73,14 +75,22 @@ class OnLoop:
 
     def run(self, function: Function, guard: Guard) -> Promise:
         """Settling the promise first cancels the work."""
-        promise, task = Promise(), self.lane.create_task(self._result_of(function, guard))
+        promise, task = Promise(), self.lane.create_task(self.result_of(function, guard))
         task.add_done_callback(
             lambda _: promise.settle(CANCELLED if task.cancelled() or task.exception() else task.result())
         )
-        promise.when_settled(lambda _: self.lane.is_closed() or task.cancel())
+        promise.when_settled(lambda _: self._stop(task))
         return promise
 
-    async def _result_of(self, function: Function, guard: Guard) -> Result:
+    def _stop(self, task: asyncio.Task[Result]) -> None:
+        if self.lane.is_closed() or task.done():
+            return
+        if not task.cancelling():  # As when its loop is shutting down. Twice would cut its clean-up short.
+            task.cancel()
+        timer = self.lane.call_later(_LONGEST_CLEAN_UP, task.cancel)
+        task.add_done_callback(lambda _: timer.cancel())
+
+    async def result_of(self, function: Function, guard: Guard) -> Result:
         try:
             if not inspect.iscoroutinefunction(function):
                 # It may block, and the loop has other calls to serve.

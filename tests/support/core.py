@@ -30,7 +30,7 @@ from resilience_grpc._policy.schema import (
     RetryBudget,
 )
 from resilience_grpc._policy.values import Priority
-from resilience_grpc._runtime import watcher
+from resilience_grpc._runtime import runners, watcher
 from resilience_grpc._telemetry import metrics
 from resilience_grpc._telemetry.snapshot import Counts, take_snapshot
 
@@ -71,6 +71,7 @@ __all__ = [
     "metrics",
     "read_header",
     "read_trailer",
+    "runners",
     "states",
     "take_snapshot",
     "tenants",

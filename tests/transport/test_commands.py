@@ -13,6 +13,7 @@ from grpc import StatusCode
 
 from resilience_grpc import Rejected, remaining_time
 from tests.support.clients import in_background
+from tests.support.core import runners
 from tests.support.rig import QUICK, in_flight, mechanism, members_of_groups
 from tests.support.servers import LOOP, PATIENCE, Script, eventually, unavailable
 
@@ -148,7 +149,8 @@ def test_an_async_command_is_cancelled_at_its_deadline_and_with_its_caller(rig):
 
 
 @pytest.mark.parametrize("ending", [asyncio.CancelledError(), KeyError(), None], ids=repr)
-def test_a_cancelled_caller_waits_for_the_clean_up_as_without_the_decorator(rig, ending):
+@pytest.mark.parametrize("timeout", ["1h", "off"])
+def test_a_cancelled_caller_waits_for_the_clean_up_as_without_the_decorator(rig, ending, timeout):
     async def story(decorate):
         seen, begun = [], asyncio.Event()
 
@@ -170,9 +172,91 @@ def test_a_cancelled_caller_waits_for_the_clean_up_as_without_the_decorator(rig,
         await asyncio.wait([task])
         return [*seen, task.cancelled() or task.exception() or task.result()]
 
-    policy = rig.policy(client="concurrency: {limit: 1}")
+    policy = rig.policy(client=f"timeout: {timeout}, concurrency: {{limit: 1}}")
     assert LOOP.run(story(policy.command(POST))) == LOOP.run(story(lambda function: function))
     assert in_flight(policy) == 0
+
+
+def test_with_no_deadline_every_run_is_in_the_callers_own_task(rig):
+    function, tasks = failing(ConnectionError())
+
+    @rig.policy(client=f"retry: {{{QUICK}}}").command(POST)
+    async def post():
+        return function(asyncio.current_task())
+
+    async def call():
+        return await post(), asyncio.current_task()
+
+    assert list(LOOP.run(call())) == tasks
+
+
+@pytest.mark.parametrize("turns", range(6))
+@pytest.mark.parametrize("timeout", ["1h", "off"])
+def test_a_cancellation_that_races_the_result_loses_neither(rig, timeout, turns):
+    queue, received = asyncio.Queue(), []
+    take = rig.policy(client=f"timeout: {timeout}").command(POST)(queue.get)
+
+    async def consume():
+        received.append(await take())
+        await asyncio.Event().wait()
+
+    async def race():
+        task = asyncio.create_task(consume())
+        await asyncio.sleep(0.002)
+        queue.put_nowait("entry")
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert LOOP.run(race()) and len(received) + queue.qsize() == 1
+
+
+def test_a_loop_that_shuts_down_lets_every_clean_up_finish(rig):
+    cleaned, tasks = [], []
+
+    @rig.policy(client="timeout: 1h").command(POST)
+    async def post():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            cleaned.append(True)
+
+    async def main():
+        tasks.extend(asyncio.create_task(post()) for _ in range(20))
+        await asyncio.sleep(0.01)
+
+    asyncio.run(main())
+    assert len(cleaned) == 20
+
+
+def test_a_clean_up_that_hangs_is_cancelled_in_its_turn(rig, monkeypatch):
+    monkeypatch.setattr(runners, "_LONGEST_CLEAN_UP", 0.01)
+    policy = rig.policy(client="timeout: 20ms, concurrency: {limit: 1}")
+
+    @policy.command(POST)
+    async def post():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.Event().wait()
+
+    with pytest.raises(TimeoutError):
+        LOOP.run(post())
+    eventually(lambda: in_flight(policy) == 0)
+
+
+@pytest.mark.parametrize("timeout", ["1h", "off"])
+def test_a_loop_that_was_closed_under_a_command_costs_later_calls_nothing(rig, timeout):
+    sleep = rig.policy(client=f"timeout: {timeout}, concurrency: {{limit: 1}}").command(POST)(asyncio.sleep)
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)
+    task = loop.create_task(sleep(3600))
+    loop.run_until_complete(asyncio.sleep(0.01))
+    loop.close()
+    assert asyncio.run(sleep(0, "done")) == "done" and not task.done()
 
 
 def test_an_async_command_keeps_its_permit_while_it_cleans_up(rig):

@@ -6,6 +6,7 @@ import contextvars
 import logging
 import random
 import time
+from concurrent.futures import FIRST_COMPLETED, wait
 
 import grpc
 import pytest
@@ -318,3 +319,17 @@ def test_a_replica_whose_first_message_aio_callers_tire_of_is_avoided(rig):
     scripts[0].play(Act(replies=0, hold=rig.gate()))
     LOOP.run(ask(20))
     assert len(scripts[0].visits) < 7  # Taking turns would give it ten.
+
+
+def test_a_second_reader_is_refused_and_the_first_reads_on(rig, runtime):
+    script = Script(Act(replies=0, hold=(gate := rig.gate())))
+    client = rig.client(runtime, rig.server("sync", script), rig.policy(client=RETRY))
+
+    async def read(call):
+        return [message async for message in call]
+
+    call = LOOP.call(client.method("unary_stream"), b"")
+    readers = [LOOP.submit(read(call)) if runtime == "aio" else in_background(list, call) for _ in range(2)]
+    [refused], [reading] = wait(readers, PATIENCE, FIRST_COMPLETED)
+    gate.set()
+    assert isinstance(refused.exception(), ValueError | RuntimeError) and reading.result(PATIENCE) == []

@@ -226,7 +226,10 @@ class _StreamResponse(AioCall):
         except grpc.aio.UsageError:
             raise
         except Exception as error:
-            driver.end_early(error)
+            if not (
+                driver.latest and driver.latest.readers
+            ):  # Or else it is an objection to a second reader.
+                driver.end_early(error)
             raise
         is_stand_in = isinstance(driver.finished, AioStandIn)
         if self._spent is not None and self._spent.handle is driver.finished and not is_stand_in:

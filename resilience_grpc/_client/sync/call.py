@@ -157,7 +157,8 @@ class SyncStreamCall(SyncCall):
                     raise
                 self._spent, self._error = attempt, end if isinstance(end, grpc.RpcError) else None
             except Exception as error:
-                driver.end_early(error)
+                if attempt.readers == 1:  # Or else it is grpcio's objection to a second reader.
+                    driver.end_early(error)
                 raise
             finally:
                 driver.give_back(attempt, message)
