@@ -312,6 +312,21 @@ current_request: ContextVar[RequestContext | None] = ContextVar("resilience_requ
 chosen_priority: ContextVar[Priority | None] = ContextVar("resilience_priority", default=None)
 
 
+class Steps:
+    """Runs the steps of a generator as part of a request. All else in their context is their caller's."""
+
+    def __init__(self, request: RequestContext) -> None:
+        self._request: RequestContext | None = request
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        token = current_request.set(self._request)
+        try:
+            return function(*arguments)
+        finally:
+            self._request = current_request.get()  # `with detached()` may span a yield.
+            current_request.reset(token)
+
+
 def detached_from(request: RequestContext | None) -> RequestContext | None:
     return None if request is None or request.is_over else DetachedContext(request)
 

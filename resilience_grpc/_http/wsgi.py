@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from grpc import StatusCode
 
-from .._core.context import RequestContext, current_request
+from .._core.context import Steps
 from .._core.server.call import Respond, ServerCall
 from .._mechanisms.overload.backlog_gate import BacklogGate
 from .._runtime import clock
@@ -107,7 +107,7 @@ class _Body:
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._call = progress, progress.call
-        self._request: RequestContext | None = progress.call.request
+        self._step = Steps(progress.call.request).run
 
     def run(self, app: WsgiApp, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         progress = self._progress
@@ -146,11 +146,3 @@ class _Body:
     def __del__(self) -> None:
         if not self._call.request.is_over:  # Middleware further out often forgets `close`.
             _dropped.append(self._call)
-
-    def _step(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        token = current_request.set(self._request)
-        try:
-            return function(*arguments)
-        finally:
-            self._request = current_request.get()  # `with detached()` may span a yield.
-            current_request.reset(token)

@@ -1,5 +1,6 @@
 """An aio server's contexts send the status at the moment of `abort`, so our trailers must go in there."""
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -25,7 +26,7 @@ class _Proxy:
         self._call = call
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
+        return getattr(object.__getattribute__(self, "_context"), name)
 
     def _with_ours(self, trailers: Any) -> Any:
         own = trailers or self.trailing_metadata()
@@ -33,6 +34,9 @@ class _Proxy:
 
 
 class AsyncContext(_Proxy):
+    def add_done_callback(self, callback: Callable[[Any], object]) -> None:
+        self._context.add_done_callback(lambda _: callback(self))  # The handler knows its context as this.
+
     async def abort(self, code: Any, details: str = "", trailing_metadata: Any = ()) -> None:
         await self._context.abort(code, details, self._with_ours(trailing_metadata))
 

@@ -118,4 +118,5 @@ def _run_stream_on_thread(call: ServerCall, handler: Any, request: Any, context:
         lambda *arguments: iter(behaviour_of(handler)(*arguments)),
         request,
         ThreadContext(context, call),
+        is_aio=True,
     )

@@ -66,7 +66,13 @@ def behaviour_of(handler: Any) -> Any:
 
 
 def with_behaviour(handler: Any, behaviour: Any, original: Behaviour) -> Any:
-    behaviour.__name__ = getattr(original, "__name__", "handler")  # Interceptors further out log it.
+    # Interceptors further out log its name, and read the marks that decorators have left on it.
+    if marks := getattr(original, "__dict__", None):
+        vars(behaviour).update((name, mark) for name, mark in marks.items() if name not in _OPTIONS)
+    behaviour.__name__ = getattr(original, "__name__", "handler")
+    behaviour.__qualname__ = getattr(original, "__qualname__", "handler")
+    if (servicer := getattr(original, "__self__", None)) is not None:
+        behaviour.__self__ = servicer
     if handler.request_streaming:
         shapes = (
             (None, None, None, behaviour) if handler.response_streaming else (None, None, behaviour, None)

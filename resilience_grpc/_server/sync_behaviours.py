@@ -5,16 +5,17 @@ The interceptor has arranged for `leave` at the end of the RPC.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import Context
 from typing import Any
 
 import grpc
 
-from .._core.context import current_request, scope_under
+from .._core.context import Steps, current_request
 from .._core.server.call import Respond, ServerCall
 from .._runtime import clock
 from .._runtime.waiting import drive_on_thread
 from .handlers import Behaviour, behaviour_of, end, error_in_none, kept_status
+
+_END = object()
 
 
 def run_unary(call: ServerCall, handler: Any, request: Any, context: Any) -> Any:
@@ -31,11 +32,12 @@ def run_unary(call: ServerCall, handler: Any, request: Any, context: Any) -> Any
     return response
 
 
-def run_stream(call: ServerCall, behaviour: Behaviour, request: Any, context: Any) -> Iterator[Any]:
-    # One context for all of a generator's steps, so that `with detached()` can span a yield.
-    scope = scope_under(call.request)
-    responses = _step(call, context, scope, _begin, call, behaviour, request, context)
-    return _responses(call, context, scope, responses)
+def run_stream(
+    call: ServerCall, behaviour: Behaviour, request: Any, context: Any, is_aio: bool = False
+) -> Iterator[Any]:
+    steps = Steps(call.request)
+    held = [_step(call, context, steps, _begin, call, behaviour, request, context)]
+    return _responses(call, context, steps, held, is_aio)
 
 
 def run_non_blocking(
@@ -47,7 +49,7 @@ def run_non_blocking(
         end(call, context) if response is None else call.send_message(clock.now())
         send(response)
 
-    _step(call, context, scope_under(call.request), _begin, call, behaviour, request, context, send_response)
+    _step(call, context, Steps(call.request), _begin, call, behaviour, request, context, send_response)
 
 
 def start(call: ServerCall, context: Any) -> None:
@@ -64,26 +66,32 @@ def _begin(call: ServerCall, behaviour: Behaviour, request: Any, context: Any, *
     return behaviour(request, context, *send)
 
 
-def _responses(call: ServerCall, context: Any, scope: Context, responses: Any) -> Iterator[Any]:
+def _responses(call: ServerCall, context: Any, steps: Steps, held: list[Any], is_aio: bool) -> Iterator[Any]:
+    """`held` has the handler's iterator. Like grpcio, we only drop it: other calls may be using it too."""
+
+    def advance() -> Any:
+        response = next(held[0], _END)
+        return _END if response is None and not is_aio else response  # As a sync server takes it.
+
     try:
-        # To grpcio, None too ends a stream.
-        while (response := _step(call, context, scope, next, responses, None)) is not None:
+        while (response := _step(call, context, steps, advance)) is not _END:
             has_fault = call.send_message(clock.now())
             yield response
+            if is_aio and call.has_caller_left:
+                steps.run(advance)  # An aio server runs a generator one step past the end of its call.
             if has_fault:
-                _step(call, context, scope, start, call, context)
+                _step(call, context, steps, start, call, context)
         end(call, context)
     finally:
-        if hasattr(responses, "close"):
-            scope.run(responses.close)
+        steps.run(held.clear)
 
 
-def _step(call: ServerCall, context: Any, scope: Context, function: Behaviour, *arguments: Any) -> Any:
+def _step(call: ServerCall, context: Any, steps: Steps, function: Behaviour, *arguments: Any) -> Any:
     """grpcio does not come back to a stream whose caller has left, so the call is paused between steps."""
     try:
         if not call.resume():
             context.abort(grpc.StatusCode.CANCELLED, "The call has ended")
-        return scope.run(function, *arguments)
+        return steps.run(function, *arguments)
     except BaseException as error:
         _fail(call, context, error)
         raise
