@@ -3,7 +3,8 @@
 import asyncio
 import functools
 import math
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import copy_context
 from typing import Any
 
@@ -16,9 +17,11 @@ from .._client.sync.blocking import run_blocking
 from .._core.client.attempt import Attempt
 from .._core.client.call import ClientCall
 from .._core.context import RequestContext, current_request
+from .._core.refusals import causes_of
 from .._core.unary.promise import CANCELLED, Promise, Result, settled
 from .._runtime.loop_scheduler import LoopScheduler
 from .._runtime.runners import OnLoop, OnThreads, result_of
+from .._runtime.scope import restore
 from .driver import Job, Run, TakePermit, drive
 
 # A caller whose time is up waits this much longer, so that its next call usually finds the permit free.
@@ -32,16 +35,30 @@ def _with_error(failure: Result) -> Result:
     return failure._replace(error=kind(failure.code, failure.details))
 
 
+class _Wait(asyncio.Future[None]):
+    """Passes a cancellation on at once, as a task does. A loop that shuts down then cancels nothing twice."""
+
+    def __init__(self, pass_on: Callable[[], None]) -> None:
+        super().__init__()
+        self._pass_on = pass_on
+
+    def cancel(self, msg: Any = None) -> bool:
+        if is_cancelled := super().cancel(msg):
+            self._pass_on()
+        return is_cancelled
+
+
 class LoopTransport(OnLoop):
     """With no deadline a function runs in its caller's task, where it meets cancellation as it would bare."""
 
     with_error = staticmethod(_with_error)
     _due: tuple[TakePermit, RequestContext | None, Promise] | None = None  # A run for the caller to make.
+    _changed: asyncio.Future[None] | None = None
     _returned: Result | None = None  # By a task of its own, some turns of the loop before the caller hears.
 
     def __init__(self, attachment: Attachment, job: Job) -> None:
         super().__init__(LoopScheduler(asyncio.get_running_loop(), attachment.threads), attachment.threads)
-        self._job, self._changed = job, asyncio.Event()
+        self._job = job
         self._tasks: dict[Promise, Any] = {}  # In which it is running, for this caller alone.
 
     def send(self, call: ClientCall) -> Promise:
@@ -64,9 +81,9 @@ class LoopTransport(OnLoop):
         try:
             while promise.result is None:
                 if self._due is None:
-                    self._changed.clear()
-                    await self._changed.wait()
-                elif (unheard := await self._run_here()) is not None:
+                    self._changed = _Wait(self._stop_tasks)
+                    await self._changed
+                elif (unheard := await self._run_here(promise)) is not None:
                     return unheard
             if promise.result is CANCELLED:
                 raise asyncio.CancelledError
@@ -83,19 +100,29 @@ class LoopTransport(OnLoop):
             return caught
 
     def _wake(self, _: object = None) -> None:
-        if not self.lane.is_closed():
-            self._changed.set()
+        changed, self._changed = self._changed, None
+        if changed is not None and not (changed.done() or self.lane.is_closed()):
+            changed.set_result(None)
 
-    async def _run_here(self) -> Result | None:
+    def _stop_tasks(self) -> None:
+        for task in self._tasks.values():
+            self._stop(task)
+
+    async def _run_here(self, promise: Promise) -> Result | None:
         """Its result, if the call has been given up meanwhile."""
-        assert self._due is not None
+        task = asyncio.current_task()
+        assert self._due is not None and task is not None
         (take_permit, request, work), self._due = self._due, None
-        token = current_request.set(request)
+        token, cancellations = current_request.set(request), task.cancelling()
         try:
             result = await self.result_of(functools.partial(self._run, take_permit, False), nullcontext)
         finally:
-            with suppress(ValueError):  # A task that is dropped is closed in another context.
-                current_request.reset(token)
+            restore(token, request)
+        causes = () if result.error is None else causes_of(result.error)
+        if task.cancelling() > cancellations and any(
+            isinstance(each, asyncio.CancelledError) for each in causes
+        ):
+            promise.cancel()  # Its clean-up has failed, which is no reason for a retry or a fallback.
         return None if work.settle(result) else result
 
     async def _run(self, take_permit: TakePermit, is_own_task: bool) -> Any:
@@ -107,7 +134,8 @@ class LoopTransport(OnLoop):
             self._tasks[running] = asyncio.current_task()
         try:
             value = await self._job.function()
-            self._returned = Result(StatusCode.OK, value) if is_own_task else None
+            if is_own_task and self._tasks[running] not in self._stopped:
+                self._returned = Result(StatusCode.OK, value)
             return value
         finally:
             self._tasks.pop(running, None)

@@ -317,14 +317,20 @@ class Steps:
 
     def __init__(self, request: RequestContext) -> None:
         self._request: RequestContext | None = request
+        self._priority = chosen_priority.get()
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        token = current_request.set(self._request)
+        request_token, priority_token = (
+            current_request.set(self._request),
+            chosen_priority.set(self._priority),
+        )
         try:
             return function(*arguments)
         finally:
-            self._request = current_request.get()  # `with detached()` may span a yield.
-            current_request.reset(token)
+            # A block such as `with detached()` may span a yield.
+            self._request, self._priority = current_request.get(), chosen_priority.get()
+            current_request.reset(request_token)
+            chosen_priority.reset(priority_token)
 
 
 def detached_from(request: RequestContext | None) -> RequestContext | None:

@@ -69,6 +69,10 @@ class OnThreads:
 
 
 class OnLoop:
+    _stopped: tuple[
+        asyncio.Task[Any], ...
+    ] = ()  # They are cleaning up, which another cancellation would end.
+
     def __init__(self, scheduler: LoopScheduler, threads: Threads) -> None:
         self.lane, self.scheduler = scheduler.loop, scheduler
         self._threads = threads
@@ -82,13 +86,17 @@ class OnLoop:
         promise.when_settled(lambda _: self._stop(task))
         return promise
 
-    def _stop(self, task: asyncio.Task[Result]) -> None:
-        if self.lane.is_closed() or task.done():
+    def _stop(self, task: asyncio.Task[Any]) -> None:
+        if self.lane.is_closed() or task.done() or task in self._stopped:
             return
-        if not task.cancelling():  # As when its loop is shutting down. Twice would cut its clean-up short.
-            task.cancel()
+        self._stopped += (task,)
+        task.cancel()
         timer = self.lane.call_later(_LONGEST_CLEAN_UP, task.cancel)
-        task.add_done_callback(lambda _: timer.cancel())
+        task.add_done_callback(partial(self._forget, timer))
+
+    def _forget(self, timer: asyncio.TimerHandle, task: asyncio.Task[Any]) -> None:
+        timer.cancel()
+        self._stopped = tuple(each for each in self._stopped if each is not task)
 
     async def result_of(self, function: Function, guard: Guard) -> Result:
         try:

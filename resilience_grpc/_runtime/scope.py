@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from contextvars import Token
+from typing import Any, Literal
 
-from .._core.context import chosen_priority, current_request, detached_from
+from .._core.context import RequestContext, chosen_priority, current_request, detached_from
 from .._policy.values import PRIORITIES, Priority
 from . import clock
 
@@ -23,23 +24,32 @@ def remaining_time() -> float | None:
 @contextmanager
 def detached() -> Iterator[None]:
     """Calls made and tasks created inside inherit nothing: no deadline, count, priority or cancellation."""
-    request_token = current_request.set(detached_from(current_request.get()))
+    request_token = current_request.set(request := detached_from(current_request.get()))
     priority_token = chosen_priority.set(None)
     try:
         yield
     finally:
-        chosen_priority.reset(priority_token)
-        current_request.reset(request_token)
+        restore(priority_token, request)
+        restore(request_token, request)
 
 
 @contextmanager
 def priority(level: PriorityName) -> Iterator[None]:
     """Sets the priority of the calls made inside, and of the calls that those lead to."""
-    token = chosen_priority.set(priority_named(level))
+    token, request = chosen_priority.set(priority_named(level)), current_request.get()
     try:
         yield
     finally:
-        chosen_priority.reset(token)
+        restore(token, request)
+
+
+def restore(token: Token[Any], request: RequestContext | None) -> None:
+    """At the end of a block that ran under that request."""
+    try:
+        token.var.reset(token)
+    except ValueError:  # It is in a generator, which has moved to another thread or has been dropped.
+        if request is not None and current_request.get() is request:
+            token.var.set(None if token.old_value is Token.MISSING else token.old_value)
 
 
 def priority_named(level: PriorityName) -> Priority:

@@ -1,9 +1,7 @@
 """A request that does not arrive over gRPC or HTTP: a job, a message from a queue, a script."""
 
 import math
-from contextlib import ExitStack, suppress
-from contextvars import Token
-from typing import Any
+from contextlib import ExitStack
 
 from grpc import StatusCode
 
@@ -14,6 +12,7 @@ from .._core.refusals import final_refusal_behind
 from .._core.server.call import ServerCall
 from .._policy.values import Priority
 from .._runtime import clock
+from .._runtime.scope import restore
 
 
 class RequestBlock:
@@ -29,8 +28,8 @@ class RequestBlock:
             raise RuntimeError("this request is under way already; call resilience.request() for each")
         self._exit, outer = ExitStack(), current_request.get()
         request = self._tighten(self._exit, outer) if outer and not outer.is_over else self._begin(self._exit)
-        self._exit.callback(_reset, current_request.set(request))
-        self._exit.callback(_reset, chosen_priority.set(None))
+        self._exit.callback(restore, current_request.set(request), request)
+        self._exit.callback(restore, chosen_priority.set(None), request)
 
     def __exit__(self, *exc_info: object) -> None:
         assert self._exit is not None
@@ -60,11 +59,6 @@ class RequestBlock:
         nested = NestedContext(outer, clock.now() + self._timeout, priority, self._plan.finish_within)
         leaving.callback(nested.loosen)
         return nested
-
-
-def _reset(token: Token[Any]) -> None:
-    with suppress(ValueError):  # An async generator that is dropped is closed in another context.
-        token.var.reset(token)
 
 
 def _code_of(error: BaseException | None) -> StatusCode:

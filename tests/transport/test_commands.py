@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import contextvars
 import dataclasses
 import io
@@ -211,6 +212,43 @@ def test_a_cancellation_that_races_the_result_loses_neither(rig, timeout, turns)
         return task.cancelled()
 
     assert LOOP.run(race()) and len(received) + queue.qsize() == 1
+
+
+@pytest.mark.parametrize("timeout", ["1h", "off"])
+def test_a_cancelled_command_whose_clean_up_fails_is_neither_retried_nor_rescued(rig, timeout):
+    policy, runs = rig.policy(client=f"timeout: {timeout}, retry: {{}}, fallback: {{response: {{}}}}"), []
+
+    @policy.command(POST)
+    async def post():
+        runs.append(True)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise ConnectionError
+
+    async def give_up():
+        async with asyncio.timeout(0.01):
+            await post()
+
+    with pytest.raises(ConnectionError):
+        LOOP.run(give_up())
+    assert len(runs) == 1
+
+
+def test_a_command_that_has_outlived_one_cancellation_still_ends_at_its_deadline(rig):
+    ended = rig.gate()
+
+    @rig.policy(client="timeout: 50ms").command(POST)
+    async def post():
+        asyncio.current_task().cancel()
+        for _ in range(2):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        ended.set()
+
+    with pytest.raises(TimeoutError):
+        LOOP.run(post())
+    assert ended.wait(5)  # Well before a clean-up would be cut short.
 
 
 def test_a_loop_that_shuts_down_lets_every_clean_up_finish(rig):

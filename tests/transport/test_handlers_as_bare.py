@@ -6,8 +6,9 @@ import time
 import grpc
 import pytest
 
-from tests.support.clients import STYLES
-from tests.support.servers import PATIENCE, eventually
+from resilience_grpc import priority
+from tests.support.clients import STYLES, in_background
+from tests.support.servers import PATIENCE, Script, eventually
 
 DOWNLOAD = next(style for style in STYLES if (style.runtime, style.shape) == ("sync", "unary_stream"))
 
@@ -119,3 +120,30 @@ def test_a_sync_generator_on_an_aio_server_runs_a_step_past_its_callers_leaving(
     time.sleep(0.05)
     left.set()
     assert recorded.wait(PATIENCE)
+
+
+def test_a_priority_spans_a_yield_on_whichever_threads_and_stays_in_its_stream(rig):
+    policy, script = rig.policy(), Script()
+    below = rig.client("sync", rig.server("sync", script), policy).method()
+
+    def serve(request, context):
+        with priority("sheddable"):
+            yield below(b"a")
+            yield below(b"a")
+        yield below(b"a")
+
+    def wrap(behaviour):
+        def step(responses):
+            response = next(responses, None)
+            below(b"between")
+            return response
+
+        def around(request, context):
+            responses = behaviour(request, context)
+            return iter(lambda: in_background(step, responses).result(), None)
+
+        return around
+
+    server = rig.server("sync", {"unary_stream": serve}, policy, outer=[Around(wrap)])
+    assert rig.client("sync", server).call(DOWNLOAD).responses == [b"a"] * 3
+    assert [index for index, each in enumerate(script.headers()) if "sheddable" in (each or "")] == [0, 2]
