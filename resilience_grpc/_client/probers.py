@@ -88,11 +88,6 @@ def ask_sync(
 class Tasks(set["asyncio.Task[None]"]):
     """Those that an aio channel runs for itself."""
 
-    def spawn(self, work: Callable[[], Any]) -> None:
-        if (loop := asyncio._get_running_loop()) is not None:
-            self.add(task := loop.create_task(work()))
-            task.add_done_callback(self.discard)
-
     def ask(self, method: Callable[[], Any], request: bytes, timeout: float, on_outcome: OnOutcome) -> None:
         async def check() -> None:
             began_at, outcome = clock.now(), None
@@ -103,4 +98,6 @@ class Tasks(set["asyncio.Task[None]"]):
             finally:
                 on_outcome(outcome, clock.now() - began_at)
 
-        self.spawn(check)
+        if (loop := asyncio._get_running_loop()) is not None:
+            self.add(task := loop.create_task(check()))
+            task.add_done_callback(self.discard)

@@ -5,6 +5,7 @@ import json
 import logging
 import queue
 import socket
+import time
 from collections import Counter
 
 import grpc
@@ -161,6 +162,35 @@ def test_when_all_are_down_a_call_fails_as_on_a_bare_channel_or_waits_if_asked_t
     waiting = client.start(wait_for_ready=True)
     replica(rig, address=addresses[1])
     assert waiting.observed().responses
+
+
+def test_a_server_that_restarts_while_nobody_calls_serves_the_next_call(rig, runtime):
+    server, policy = replica(rig), rig.policy(OFTEN)
+    slow = [(f"grpc.{name}_reconnect_backoff_ms", 600_000) for name in ("initial", "max")]
+    client = connected(rig, runtime, [server], policy, 1, options=slow)
+    server.stop()
+    eventually(lambda: states(policy)["unreachable"])
+    time.sleep(0.05)  # For the channel to dial in vain.
+    replica(rig, address=server.address)
+    assert client.call().code is OK
+
+
+def test_channels_to_one_address_share_a_connection_as_bare_ones_do(rig, runtime):
+    server, policy = rig.server("sync", lambda _, context: context.peer().encode()), rig.policy()
+    assert len({rig.balanced(runtime, [server], policy).call().responses[0] for _ in range(3)}) == 1
+
+
+def test_a_done_callback_can_wait_for_the_channel_to_be_ready(rig):
+    client, ready = (
+        rig.balanced("sync", [replica(rig, Act(hold=(gate := rig.gate())))], rig.policy()),
+        rig.gate(),
+    )
+    future = client.method().future(b"")
+    future.add_done_callback(
+        lambda _: grpc.channel_ready_future(client.channel).result(PATIENCE) or ready.set()
+    )
+    gate.set()
+    assert ready.wait(PATIENCE)
 
 
 def test_a_large_fleet_gets_a_bounded_number_of_connections(rig, runtime):

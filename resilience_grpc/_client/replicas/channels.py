@@ -26,6 +26,8 @@ from ..._runtime.grpcio_compat import (
 )
 from ..._runtime.loop_scheduler import LoopScheduler
 from ..._runtime.own_channels import own_channel
+from ..._runtime.waiting import without_waiting
+from ..._runtime.workers import WorkQueue
 from ..aio.channel import AioChannel
 from ..attachment import Attachment
 from ..probers import Tasks, ask_sync
@@ -54,6 +56,7 @@ class BalancedChannel(SyncChannel):
         super().__init__(template, attachment)
         self._subscribers: list[tuple[Subscriber, list[_State]]] = []  # With the last that each was told.
         self._subscribing = threading.RLock()
+        self._notices = WorkQueue(attachment.threads.run_on_worker)  # A done-callback may be waiting for one.
         self._is_polling, self._changed_at = False, 0.0
 
     def subscribe(self, callback: Subscriber, try_to_connect: bool = False) -> None:
@@ -87,7 +90,7 @@ class BalancedChannel(SyncChannel):
         for callback, told in self._subscribers:
             if told != [state]:
                 told[:], self._changed_at = [state], clock.now()
-                self._attachment.done_callbacks.put(partial(callback, state))
+                self._notices.put(partial(callback, state))
 
 
 class BalancedAioChannel(AioChannel):
@@ -170,9 +173,15 @@ def open_aio_channel(
         return AioChannel(dial(str(addresses).strip(), options.pairs), attachment)
     template = asked.dial() if asked else dial(_TEMPLATE, options.for_replica(Address(_TEMPLATE)))
     scheduler = LoopScheduler(loop_of(template) or asyncio.get_event_loop(), attachment.threads)
-    dialler = Dialler(dial_like_template, lambda each: tasks.spawn(each.close), tasks.ask, options, scheduler)
+    dialler = Dialler(dial_like_template, _close_at_once, tasks.ask, options, scheduler)
     pool = Pool(addresses, dialler, attachment.registry, attachment.threads, attachment.target)
     return kind(template, attachment, pool, tasks)
+
+
+def _close_at_once(channel: grpc.aio.Channel) -> None:
+    """With no grace grpcio waits for nothing, and the loop may not run long enough for a task."""
+    if asyncio._get_running_loop() is not None:
+        without_waiting(channel.close(None))
 
 
 def _is_left_to_grpcio(addresses: Addresses, options: ChannelOptions) -> bool:

@@ -1,6 +1,5 @@
 """One connection to one address, and the health checks that are sent on it."""
 
-import itertools
 import math
 from collections.abc import Callable
 from contextvars import Context
@@ -28,7 +27,6 @@ _CONNECTIVITY = {
 _SERVING = Connectivity.SERVING
 # No server has this method, so even one whose workers are all busy answers at once.
 _PING, _PING_TIMEOUT = "/resilience_grpc.Connection/Ping", 5.0
-_socket_numbers = itertools.count()
 
 
 class Dialler(NamedTuple):
@@ -56,9 +54,9 @@ class PlainConnection(Connection):
 class GrpcConnection(Connection):
     _pinged_at = -math.inf
 
-    def __init__(self, dialler: Dialler, address: Address, heeds_health: bool) -> None:
+    def __init__(self, dialler: Dialler, address: Address, socket: str, heeds_health: bool) -> None:
         self.address, self.is_closed, self._dialler = address, False, dialler
-        options = dialler.options.for_replica(address, next(_socket_numbers))
+        options = dialler.options.for_replica(address, socket)
         self.channel, self._bare_check = dialler.open(address.target, options)
         self._plain = PlainConnection(self.channel)
         self.heed_health(heeds_health)

@@ -34,8 +34,8 @@ class ChannelOptions:
         is_exempt = host.lower() in self._exempt or host.lower().endswith(tuple(domains))
         return bool(self._proxy) and not is_exempt
 
-    def for_replica(self, address: Address, socket: int = -1) -> Pairs:
-        # Channels share a socket if their options are alike, and a new socket must replace a silent one.
+    def for_replica(self, address: Address, socket: str = "") -> Pairs:
+        """Channels that give the same name for `socket` share one, as bare channels to one address do."""
         forced = [(_CONFIG, self.service_config.for_replica), ("resilience_grpc.socket", socket)]
         # A name that was resolved here is exempt from the proxy, though its IP addresses may not be listed.
         forced += [(_PROXY, "" if address.name else self._proxy)]

@@ -1,5 +1,6 @@
 """Keeps one channel's connections in step with its addresses, off the call path."""
 
+import itertools
 import os
 import threading
 import weakref
@@ -24,6 +25,7 @@ from .resolver import Resolver
 
 _TICK, _QUICK_TICK = 1.0, 0.02
 _EARLY = 0.002  # A timer may fire this much before its time.
+_socket_numbers = itertools.count()
 
 
 class Pool:
@@ -88,6 +90,7 @@ class Pool:
             self._registry.policy.replicas_for(self._target), self._target, self._registry.random
         )
         self.balancer.on_change = self._chore(Pool._wake)
+        self.balancer.redial = self._chore(Pool._redial)
         self._heeds_health = self._is_awake = False
         self._timer: Timer | None = None
         self._subset = Subset(self._registry.random())
@@ -169,18 +172,24 @@ class Pool:
             self._retire(replica.connection, replica, now)
 
     def _new_replica(self, address: Address) -> Replica:
-        return Replica(address.target, self._dial(address), address.name)
+        return Replica(address.target, self._dial(address, f"shared {id(self._registry)}"), address.name)
 
-    def _dial(self, address: Address) -> GrpcConnection:
-        connection = GrpcConnection(self._dialler, address, self._heeds_health)
+    def _dial(self, address: Address, socket: str) -> GrpcConnection:
+        connection = GrpcConnection(self._dialler, address, socket, self._heeds_health)
         self._open.add(connection)
         return connection
 
     def _replace_connection(self, replica: Replica, now: float) -> None:
         old: Any = replica.connection
-        replica.connection = replica.in_use = self._dial(old.address)
+        replica.connection = replica.in_use = self._dial(old.address, f"own {next(_socket_numbers)}")
         self.balancer.review(now)
         self._retire(old, replica, now)
+
+    def _redial(self) -> None:
+        with self._lock:
+            for replica in self.balancer.replicas:
+                if replica.connection.ignoring_health().connectivity() is Connectivity.DOWN:
+                    self._replace_connection(replica, self._scheduler.now())
 
     def _retire(self, connection: Any, replica: Replica, now: float) -> None:
         connection.heed_health(False)

@@ -73,7 +73,7 @@ class Routing:
             return self._connection.connectivity(), patience if patience > _MOMENT else 0.0
         if (patience := _SHARE_FOR_HEALTH * (left + waited) - waited) <= _MOMENT:
             self._balancer.stop_waiting_for_health(now)
-        state, key = self._balancer.connectivity(now), None if self._tried else self._affinity_key
+        state, key = self._balancer.connectivity_for_call(now), None if self._tried else self._affinity_key
         if key is not None and patience > _MOMENT and self._balancer.is_owner_connecting(key, now):
             return Connectivity.CONNECTING, min(patience, poll_after(waited))
         return state, patience if patience > _MOMENT and state is Connectivity.CONNECTING else left

@@ -78,6 +78,10 @@ class Balancer:
         self.waiters = Waiters()
         self.on_ejection: Callable[[str | None], object] = lambda target: None
         self.on_change: Callable[[], object] = lambda: None  # Of any replica's state. It must not block.
+        self.redial: Callable[[], object] = lambda: (
+            None
+        )  # Ends the back-off of every connection that is down.
+        self._missed_at = -math.inf  # When a call last found no replica connected.
         self._resolved_at, self._has_untried = math.inf, True
         self._random = random
         self._lock = threading.RLock()
@@ -129,6 +133,15 @@ class Balancer:
                 return _SERVING
             is_stale = self._resolved_at < self.lost_at and now < self.lost_at + _LOOK_UP_PATIENCE
             return _CONNECTING if self._is_connecting or self._has_untried or is_stale else _DOWN
+
+    def connectivity_for_call(self, now: float) -> Connectivity:
+        """A plain channel dials at its first call after a loss. What we found out before that is too old."""
+        if (state := self.connectivity(now)) is _SERVING:
+            return state
+        is_first, self._missed_at = self._missed_at < self.lost_at, now
+        if is_first:
+            self.redial()
+        return self.connectivity(now) if is_first else state
 
     def stop_waiting_for_health(self, now: float) -> None:
         """Any replica that is connected is used, until one has said that it is healthy."""
