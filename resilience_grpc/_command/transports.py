@@ -119,9 +119,8 @@ class LoopTransport(OnLoop):
         finally:
             restore(token, request)
         causes = () if result.error is None else causes_of(result.error)
-        if task.cancelling() > cancellations and any(
-            isinstance(each, asyncio.CancelledError) for each in causes
-        ):
+        is_clean_up = any(isinstance(each, asyncio.CancelledError) for each in causes)
+        if is_clean_up and task.cancelling() > cancellations:
             promise.cancel()  # Its clean-up has failed, which is no reason for a retry or a fallback.
         return None if work.settle(result) else result
 

@@ -320,10 +320,8 @@ class Steps:
         self._priority = chosen_priority.get()
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        request_token, priority_token = (
-            current_request.set(self._request),
-            chosen_priority.set(self._priority),
-        )
+        request_token = current_request.set(self._request)
+        priority_token = chosen_priority.set(self._priority)
         try:
             return function(*arguments)
         finally:

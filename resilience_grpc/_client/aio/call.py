@@ -226,9 +226,8 @@ class _StreamResponse(AioCall):
         except grpc.aio.UsageError:
             raise
         except Exception as error:
-            if not (
-                driver.latest and driver.latest.readers
-            ):  # Or else it is an objection to a second reader.
+            # While another task is reading, it is only grpcio's objection to a second reader.
+            if not (driver.latest and driver.latest.readers):
                 driver.end_early(error)
             raise
         is_stand_in = isinstance(driver.finished, AioStandIn)

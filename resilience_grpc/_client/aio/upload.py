@@ -84,6 +84,7 @@ class AioUpload:
             self._puller.cancel()
         if self._is_wanted is not None:
             self._is_wanted.put_nowait(False)
+            self._is_wanted = None  # Or a late read would start a task that nothing ends.
 
     def __call__(self, attempt: Attempt) -> AsyncIterator[Any]:
         return AsyncMessages(partial(self._next, self._log.reader))
