@@ -244,7 +244,10 @@ def test_a_stream_that_was_retried_ends_as_soon_as_it_is_dropped(connect):
     script = Script(unavailable(), Act(replies=1, hold=threading.Event()))
     gc.disable()
     try:
-        assert next(connect("sync", script).method("unary_stream")(b"")) == b"reply"
+        call = connect("sync", script).method("unary_stream")(b"")
+        assert next(call) == b"reply"
+        script.held()  # Or grpcio may end the handler at its yield, before it can notice.
+        del call
         assert script.visits[1].cancelled.wait(PATIENCE)
     finally:
         gc.enable()
