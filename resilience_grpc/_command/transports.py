@@ -205,9 +205,8 @@ class ThreadTransport(OnThreads):
         def send(attempt: Attempt) -> tuple[Any, SyncAnswer]:
             run = Run(attempt, self._job)
             call.on_interrupt(run.request.cancel)
-            token = current_request.set(
-                run.request
-            )  # In the caller's context, which the function may change.
+            # In the caller's context, which the function may change.
+            token = current_request.set(run.request)
             try:
                 result = run.judged(result_of(self._job.function, nullcontext))
             finally:

@@ -69,9 +69,8 @@ class OnThreads:
 
 
 class OnLoop:
-    _stopped: tuple[
-        asyncio.Task[Any], ...
-    ] = ()  # They are cleaning up, which another cancellation would end.
+    # They are cleaning up, which another cancellation would end.
+    _stopped: tuple[asyncio.Task[Any], ...] = ()
 
     def __init__(self, scheduler: LoopScheduler, threads: Threads) -> None:
         self.lane, self.scheduler = scheduler.loop, scheduler

@@ -78,9 +78,7 @@ class Balancer:
         self.waiters = Waiters()
         self.on_ejection: Callable[[str | None], object] = lambda target: None
         self.on_change: Callable[[], object] = lambda: None  # Of any replica's state. It must not block.
-        self.redial: Callable[[], object] = lambda: (
-            None
-        )  # Ends the back-off of every connection that is down.
+        self.redial: Callable[[], object] = lambda: None  # Ends the back-off of those that are down.
         self._missed_at = -math.inf  # When a call last found no replica connected.
         self._resolved_at, self._has_untried = math.inf, True
         self._random = random
